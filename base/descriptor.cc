@@ -1,0 +1,68 @@
+#include "base/descriptor.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <mutex>
+#include <unordered_set>
+
+namespace sennit {
+namespace {
+
+std::atomic<unsigned> forks{0};
+
+struct Registry {
+  std::mutex mutex;
+  std::unordered_set<int> open;
+};
+
+// Never destroyed: threads may still close descriptors while the process exits.
+Registry& registry() {
+  static Registry* const instance = [] {
+    pthread_atfork([] { registry().mutex.lock(); }, [] { registry().mutex.unlock(); },
+                   [] {
+                     for (int number : registry().open) close(number);
+                     registry().open.clear();
+                     ++forks;
+                     registry().mutex.unlock();
+                   });
+    return new Registry;
+  }();
+  return *instance;
+}
+
+}  // namespace
+
+Descriptor Descriptor::from(const std::function<int()>& open) {
+  std::lock_guard lock(registry().mutex);
+  Descriptor result;
+  result.number_ = open();
+  result.forks_ = forks;
+  if (result) registry().open.insert(result.number_);
+  return result;
+}
+
+Descriptor& Descriptor::operator=(Descriptor&& other) noexcept {
+  if (this != &other) {
+    reset();
+    number_ = std::exchange(other.number_, -1);
+    forks_ = other.forks_;
+  }
+  return *this;
+}
+
+void Descriptor::reset() {
+  int number = std::exchange(number_, -1);
+  if (number < 0 || forks_ != forks) return;
+  int saved = errno;
+  std::lock_guard lock(registry().mutex);
+  registry().open.erase(number);
+  close(number);
+  errno = saved;
+}
+
+unsigned fork_count() { return forks.load(std::memory_order_relaxed); }
+
+}  // namespace sennit

@@ -1,0 +1,167 @@
+#include "base/settings.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <cstdlib>
+#include <initializer_list>
+
+#include "base/error.h"
+
+namespace sennit {
+namespace {
+
+constexpr std::array<std::string_view, 6> kAlgorithmNames = {"auto",  "one-shot", "direct",
+                                                             "radix", "ring",     "two-level"};
+
+bool same_word(std::string_view left, std::string_view right) {
+  return std::ranges::equal(left, right,
+                            [](unsigned char a, unsigned char b) { return std::tolower(a) == std::tolower(b); });
+}
+
+// Sets `into` to the position of `value` among `names`.
+template <class Enum, class Names = std::initializer_list<std::string_view>>
+bool parse_choice(std::string_view value, const Names& names, Enum& into) {
+  auto found = std::ranges::find_if(names, [&](std::string_view name) { return same_word(name, value); });
+  if (found == names.end()) return false;
+  into = static_cast<Enum>(found - names.begin());
+  return true;
+}
+
+template <class Integer>
+bool parse_within(std::string_view value, int64_t least, int64_t most, Integer& into) {
+  std::optional<int64_t> number = parse_integer(value);
+  if (!number || *number < least || *number > most) return false;
+  into = static_cast<Integer>(*number);
+  return true;
+}
+
+bool parse_flag(std::string_view value, bool& into) {
+  int position = 0;
+  if (!parse_choice(value, {"0", "1", "off", "on", "false", "true", "no", "yes"}, position)) return false;
+  into = position % 2 == 1;
+  return true;
+}
+
+bool parse_timeout(std::string_view value, Settings& into) {
+  double seconds = 0;
+  const char* end = value.data() + value.size();
+  auto [stop, error] = std::from_chars(value.data(), end, seconds);
+  if (error != std::errc() || stop != end || !(seconds >= 0.1 && seconds <= 1e9)) return false;
+  into.timeout = from_seconds(seconds);
+  return true;
+}
+
+bool parse_ports(std::string_view value, Settings& into) {
+  size_t dash = value.find_first_of("-:");
+  std::string_view last = dash == std::string_view::npos ? value : value.substr(dash + 1);
+  return parse_within(value.substr(0, dash), 1, 65535, into.ports.first) &&
+         parse_within(last, into.ports.first, 65535, into.ports.last);
+}
+
+bool parse_algorithm(std::string_view value, Settings& into) {
+  size_t colon = value.find(':');
+  if (!parse_choice(value.substr(0, colon), kAlgorithmNames, into.algorithm)) return false;
+  if (colon == std::string_view::npos) return true;
+  return into.algorithm == AlgorithmChoice::kRadix && parse_within(value.substr(colon + 1), 2, 1024, into.radix);
+}
+
+bool parse_block_size(std::string_view value, Settings& into) {
+  into.block_size = parse_size(value).value_or(0);
+  return into.block_size >= 64 && into.block_size <= (uint64_t{16} << 20);
+}
+
+template <std::string Settings::*kField>
+bool parse_text(std::string_view value, Settings& into) {
+  into.*kField = value;
+  return true;
+}
+
+constexpr std::array kRows = {
+    SettingRow{"SENNIT_TRANSPORT", "auto, tcp or shm", "auto",
+               "auto uses shared memory within a host and TCP between hosts. shm makes an unreachable peer an error. "
+               "This release has no verbs transport.",
+               [](std::string_view v, Settings& s) {
+                 return parse_choice(v, {"auto", "tcp", "shm"}, s.transport);
+               }},
+    SettingRow{"SENNIT_TIMEOUT", "seconds, from 0.1", "unset",
+               "Limits start-up, a peer's silence and the wait for a living but late peer. Unset, these limits are "
+               "600 s, 60 s and none.",
+               parse_timeout},
+    SettingRow{"SENNIT_PORT_RANGE", "FIRST-LAST, from 1 to 65535", "any free port",
+               "The TCP ports to listen on. Each rank needs one.", parse_ports},
+    SettingRow{"SENNIT_LOG", "off, warn, info or debug", "warn",
+               "What goes to standard error. Under NCCL, warnings and info lines follow NCCL_DEBUG as well.",
+               [](std::string_view v, Settings& s) {
+                 return parse_choice(v, {"off", "warn", "info", "debug"}, s.log_level);
+               }},
+    SettingRow{"SENNIT_DETERMINISTIC", "0 or 1", "0",
+               "1 adds in rank order at every size and on every topology. Must be equal on all ranks.",
+               [](std::string_view v, Settings& s) { return parse_flag(v, s.deterministic); }},
+    SettingRow{"SENNIT_ALGORITHM", "auto, one-shot, direct, radix, radix:K, ring or two-level", "auto",
+               "Overrides the cost model for the collectives that have this algorithm. Must be equal on all ranks.",
+               parse_algorithm},
+    SettingRow{"SENNIT_BLOCK_SIZE", "a size from 64 to 16M", "chosen per call",
+               "The most bytes in one message of a collective, rounded down to whole elements. Must be equal on all "
+               "ranks.",
+               parse_block_size},
+    SettingRow{"SENNIT_TCP_STREAMS", "1 to 16", "by the NIC's speed", "TCP streams per peer and NIC.",
+               [](std::string_view v, Settings& s) { return parse_within(v, 1, 16, s.tcp_streams); }},
+    SettingRow{"SENNIT_THREADS", "1 to 64", "by the NICs' speed and the free cores",
+               "The most threads that move a rank's TCP streams at once.",
+               [](std::string_view v, Settings& s) { return parse_within(v, 1, 64, s.threads); }},
+    SettingRow{"SENNIT_RENDEZVOUS", "HOST:PORT", "from the launcher",
+               "Where rank 0 waits for the others. NCCL jobs do not use it.", parse_text<&Settings::rendezvous>},
+    SettingRow{"NCCL_SOCKET_IFNAME", "name prefixes, with commas; a leading ^ excludes, = matches whole names",
+               "every usable interface", "The interfaces to use, as in NCCL.", parse_text<&Settings::socket_ifname>},
+    SettingRow{"NCCL_SOCKET_FAMILY", "AF_INET or AF_INET6", "both", "The IP version to use, as in NCCL.",
+               [](std::string_view v, Settings& s) {
+                 return parse_choice(v, {"AF_UNSPEC", "AF_INET", "AF_INET6"}, s.socket_family);
+               }},
+    SettingRow{"NCCL_HOSTID", "any text", "the kernel and network namespace",
+               "Ranks with different values count as different hosts, as in NCCL.", parse_text<&Settings::host_id>},
+};
+
+std::string_view trimmed(std::string_view value) {
+  constexpr std::string_view kBlanks = " \t\r\n";
+  value.remove_prefix(std::min(value.find_first_not_of(kBlanks), value.size()));
+  return value.substr(0, value.find_last_not_of(kBlanks) + 1);
+}
+
+}  // namespace
+
+std::span<const SettingRow> setting_rows() { return kRows; }
+
+Settings parse_settings(const std::function<const char*(const char*)>& lookup) {
+  Settings settings;
+  for (const SettingRow& row : kRows) {
+    const char* raw = lookup(row.name.data());
+    std::string_view value = trimmed(raw != nullptr ? raw : "");
+    if (!value.empty() && !row.parse(value, settings)) {
+      fail(Fault::kInvalidArgument, "{}='{}' is not valid; use {}", row.name, printable(value), row.values);
+    }
+  }
+  bool rank_order = settings.algorithm <= AlgorithmChoice::kDirect;
+  if (settings.deterministic && !rank_order) {
+    fail(Fault::kInvalidArgument,
+         "SENNIT_ALGORITHM={} does not add in rank order, which SENNIT_DETERMINISTIC=1 asks for; unset one of them",
+         algorithm_setting(settings.algorithm, settings.radix));
+  }
+  return settings;
+}
+
+Settings read_settings() {
+  Settings settings = parse_settings(environment);
+  set_log_level(settings.log_level);
+  return settings;
+}
+
+const char* environment(const char* name) { return std::getenv(name); }
+
+std::string algorithm_setting(AlgorithmChoice algorithm, int radix) {
+  std::string name(kAlgorithmNames.at(static_cast<size_t>(algorithm)));
+  return algorithm == AlgorithmChoice::kRadix ? text("{}:{}", name, radix) : name;
+}
+
+}  // namespace sennit

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/clock.h"
+#include "base/log.h"
+
+namespace sennit {
+
+enum class TransportChoice : uint8_t { kAuto, kTcp, kShm };
+enum class AlgorithmChoice : uint8_t { kAuto, kOneShot, kDirect, kRadix, kRing, kTwoLevel };
+enum class AddressFamily : uint8_t { kAny, kIpv4, kIpv6 };
+
+struct PortRange {
+  uint16_t first = 0;  // 0: any free port
+  uint16_t last = 0;
+};
+
+// The table in settings.cc documents each field.
+struct Settings {
+  TransportChoice transport = TransportChoice::kAuto;
+  std::optional<Duration> timeout;
+  PortRange ports;
+  LogLevel log_level = LogLevel::kWarn;
+  bool deterministic = false;
+  AlgorithmChoice algorithm = AlgorithmChoice::kAuto;
+  int radix = 2;            // of kRadix
+  uint64_t block_size = 0;  // 0: chosen per call
+  int tcp_streams = 0;      // 0: chosen by the NIC's speed
+  int threads = 0;          // 0: chosen by the NICs' speed and the free cores
+  std::string rendezvous;
+  std::string socket_ifname;
+  AddressFamily socket_family = AddressFamily::kAny;
+  std::string host_id;
+
+  // How long a peer may be silent, and how long start-up waits for a rank.
+  Duration silence_limit() const { return timeout.value_or(std::chrono::seconds(60)); }
+  Duration startup_limit() const { return timeout.value_or(std::chrono::seconds(600)); }
+};
+
+struct SettingRow {
+  std::string_view name;
+  std::string_view values;  // what is accepted
+  std::string_view fallback;
+  std::string_view meaning;
+  bool (*parse)(std::string_view value, Settings& into);
+};
+
+std::span<const SettingRow> setting_rows();
+
+// Throws, naming the variable, its value and what is accepted. An empty value counts as unset.
+Settings parse_settings(const std::function<const char*(const char*)>& lookup);
+
+// Parses the environment and applies the log level.
+Settings read_settings();
+
+// A variable of a launcher or of NCCL, or null. The only other way in for the environment.
+const char* environment(const char* name);
+
+// The value of SENNIT_ALGORITHM that gives this choice.
+std::string algorithm_setting(AlgorithmChoice algorithm, int radix);
+
+}  // namespace sennit

@@ -1,0 +1,20 @@
+# One GoogleTest program per folder of tests/: $(BUILD)/tests/NAME_test.
+TEST_SUPPORT := $(call objects_of,$(call sources_in,tests/support))
+
+# $(call suite,NAME,what it links or needs)
+define suite
+TEST_PROGRAMS += $(BUILD)/tests/$(1)_test
+$(BUILD)/tests/$(1)_test: LIBS += -lgmock -lgtest -lgtest_main
+$(BUILD)/tests/$(1)_test: $(call objects_of,$(call sources_in,tests/$(1))) $(TEST_SUPPORT) $(2)
+	$$(link_program)
+endef
+
+$(eval $(call suite,base,$(BASE_OBJECTS)))
+$(eval $(call suite,kernels,$(KERNELS_OBJECTS)))
+$(eval $(call suite,net,$(NET_OBJECTS)))
+$(eval $(call suite,collectives,$(COLLECTIVES_OBJECTS)))
+$(eval $(call suite,plugin,$(PLUGIN_OBJECTS)))
+$(eval $(call suite,contract,| library))
+
+.PHONY: test-programs
+test-programs: $(TEST_PROGRAMS)

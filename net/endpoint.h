@@ -1,0 +1,89 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+
+#include "base/clock.h"
+#include "base/settings.h"
+#include "net/card.h"
+#include "net/topology/topology.h"
+#include "net/transfer.h"
+
+namespace sennit::net {
+
+// Owns the messages addressed to one number. Callbacks run under the endpoint's lock, and may post and cancel.
+class Mailbox {
+ public:
+  virtual ~Mailbox() = default;
+
+  // What a peer passed to Endpoint::notify. The bytes are the peer's, so check them.
+  virtual void on_notice(const std::shared_ptr<Link>& /*link*/, std::span<const std::byte> /*notice*/) {}
+
+  // Runs about ten times a second.
+  virtual void on_tick(Time /*now*/) {}
+
+  // On each tick, for every message, request or grant that the mailbox `theirs` sent and nothing here has matched.
+  virtual void on_unmatched(Link& /*link*/, uint32_t /*theirs*/, const Key& /*key*/, const Signature& /*signature*/) {}
+};
+
+// A rank's presence on the network: its listeners, its links to other endpoints and the thread that drives them when
+// no caller does. Any number of mailboxes share it, and it may link to itself.
+class Endpoint {
+ public:
+  using Lock = std::unique_lock<std::mutex>;
+
+  Endpoint(const Settings& settings, Host host);
+
+  // Gives peers a bounded moment to take what was sent. All mailboxes must be closed. Call without the lock.
+  ~Endpoint();
+
+  const Card& card() const;
+  const Host& host() const;
+  const Settings& settings() const;
+
+  // Throws in a forked child, where the endpoint is gone.
+  Lock lock();
+
+  // One pass of progress. Never blocks: it does nothing while another thread holds the lock. Call without the lock.
+  void poll();
+
+  // Everything below needs the lock.
+
+  // Numbers are never reused. After closing, what arrives for the number is dropped, and the peers' transfers that
+  // wait for it fail. Cancel the mailbox's own transfers first.
+  uint32_t open(Mailbox& mailbox);
+  void close(uint32_t mailbox);
+
+  // The link to that endpoint. It connects on first use, in the background; transfers can be posted at once.
+  std::shared_ptr<Link> link_to(const Card& peer);
+
+  // Null while the link lives.
+  const Error* failure_of(const Link& link) const;
+  bool connected(const Link& link) const;
+  // For messages: the peer's host name and process, and the transport.
+  std::string describe(const Link& link) const;
+
+  // Callbacks never run inside these, and the frames may wait for the next flush, poll or wait.
+  void post(Link& link, Send& send);
+  void post(Link& link, Receive& receive);
+
+  // On return the transfer's memory is no longer used and no callback will run. Harmless if it is not pending.
+  void cancel(Send& send);
+  void cancel(Receive& receive);
+
+  // Sends up to kMaxNoticeBytes to a mailbox, unmatched and ahead of queued data. Lost only if the link fails.
+  void notify(Link& link, uint32_t mailbox, std::span<const std::byte> notice);
+
+  // Puts what was posted on its way and runs the callbacks that are due.
+  void flush();
+
+  // Drives progress, then sleeps, until `done` is true, which a callback must bring about. Releases the lock meanwhile.
+  void wait(Lock& lock, const bool& done);
+};
+
+inline constexpr size_t kMaxNoticeBytes = 2048;
+
+}  // namespace sennit::net
