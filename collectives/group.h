@@ -30,6 +30,22 @@ class Engine {
 // A posted call. Its group owns it until test or wait has reported its end.
 class Operation;
 
+// An all-reduce whose all-gather waits to be released, block by block. Its group owns it until the last release.
+class Held;
+
+class Group;
+Group& group_of(const Operation& operation);
+Group& group_of(const Held& held);
+
+struct Range {
+  uint64_t offset = 0;
+  uint64_t count = 0;
+};
+
+uint64_t blocks_of(const Held& held);
+// This rank's elements of a block. Throws if there is no such block.
+Range part_of(const Held& held, uint64_t block);
+
 // One rank's membership of a group. Several members of one group may share an engine. Thread-safe, but all ranks must
 // post a group's collectives in the same order. Call everything without the endpoint's lock.
 // A failure is final: it ends every operation on every member, and later calls throw it again.
@@ -61,6 +77,10 @@ class Group {
 
   // Post and wait in one.
   void run(const Call& call);
+
+  // Starts the reduction of an all-reduce, in blocks of `block_count` elements (0: one block).
+  std::pair<Held*, Operation*> hold(const Call& call, uint64_t block_count);
+  Operation* release(Held* held, uint64_t block, int priority);
 
   // These two drive progress. Once they return true, return from waiting or throw, the operation is gone.
   bool test(Operation* operation);
