@@ -1,0 +1,181 @@
+#pragma once
+
+#include <cstring>
+#include <type_traits>
+
+#include "kernels/accumulator.h"
+#include "kernels/path.h"
+#include "kernels/vector.h"
+
+// The loops of every path, and make_path(), which compiles them for one instruction set. A long range has a body of
+// whole cache lines of the output, and an edge on either side. Offsets are in bytes.
+namespace sennit::kernels {
+
+inline constexpr size_t kLineBytes = 64;
+// A shorter range is all edge.
+inline constexpr size_t kShortestBody = 4 * kLineBytes;
+// Hardware prefetchers start slowly and stop at each page's end.
+inline constexpr size_t kPrefetchBytes = 1024;
+// More inputs than this, read side by side, would overflow a set of the first-level cache.
+inline constexpr size_t kMostStreams = 8;
+// Of accumulators, on the stack.
+inline constexpr size_t kTileBytes = 8192;
+
+SENNIT_INLINE size_t lesser(size_t a, size_t b) { return a < b ? a : b; }
+SENNIT_INLINE size_t bytes_to_next_line(const std::byte* at) { return -reinterpret_cast<uintptr_t>(at) % kLineBytes; }
+SENNIT_INLINE size_t whole_lines(size_t bytes) { return bytes - bytes % kLineBytes; }
+SENNIT_INLINE const std::byte* advance(const void* base, size_t at) { return static_cast<const std::byte*>(base) + at; }
+
+// Stays inside the range: the lines past it may belong to another core.
+SENNIT_INLINE void prefetch_ahead(const void* input, size_t at, size_t end) {
+  __builtin_prefetch(advance(input, lesser(at + kPrefetchBytes, end - 1)));
+}
+
+// Every input's vector is read before the output's is written, which lets the output equal an input.
+template <class Isa, class Accumulator, size_t kElementBytes>
+class Reducer {
+ public:
+  static void run(const Job& job) {
+    if (job.bytes < kShortestBody) return edge(job, 0, job.bytes);
+    long_range(job);
+  }
+
+ private:
+  // The loops take the job by value. Otherwise each store could alias it, and its fields would be read again.
+  [[gnu::noinline]] static void long_range(Job job) {
+    size_t begin = bytes_to_next_line(job.output);
+    if (begin % kElementBytes != 0) {  // no element starts a line, and only aligned stores can stream
+      begin = 0;
+      job.store = Store::kCached;
+    }
+    const size_t end = begin + whole_lines(job.bytes - begin);
+    edge(job, 0, begin);
+    if (job.input_count == 2) {
+      const void* const pair[] = {job.inputs[0], job.inputs[1]};
+      side_by_side(job, pair, 2, begin, end);
+    } else if (job.input_count <= kMostStreams) {
+      side_by_side(job, job.inputs, job.input_count, begin, end);
+    } else {
+      tiled(job, begin, end);
+    }
+    edge(job, end, job.bytes);
+    if (job.store == Store::kStreaming) Isa::fence();
+  }
+
+  [[gnu::noinline]] static void edge(const Job& job, size_t at, size_t end) {
+    while (at < end) {
+      const size_t size = lesser(Isa::kBytes, size_t{1} << (63 - __builtin_clzll(end - at)));
+      const Raw<Isa> result = Accumulator::finish(accumulate(job.inputs, job.input_count, at, size), job.divisor);
+      store_piece<Isa>(job.output + at, size, result);
+      if (job.echo != nullptr) store_piece<Isa>(job.echo + at, size, result);
+      at += size;
+    }
+  }
+
+  SENNIT_INLINE void side_by_side(const Job job, const void* const* inputs, size_t input_count, size_t begin,
+                                  size_t end) {
+    for (size_t line = begin; line < end; line += kLineBytes) {
+      for (size_t i = 0; i < input_count; ++i) prefetch_ahead(inputs[i], line, end);
+#pragma GCC unroll 2
+      for (size_t within = 0; within < kLineBytes; within += Isa::kBytes) {
+        emit(job, line + within, accumulate(inputs, input_count, line + within, Isa::kBytes));
+      }
+    }
+  }
+
+  // Reads a stretch of one input at a time into a tile of accumulators, and meanwhile fetches the next input's.
+  [[gnu::noinline]] static void tiled(const Job job, size_t begin, size_t end) {
+    constexpr size_t kVectors = kTileBytes / sizeof(Accumulator);
+    Accumulator tile[kVectors];
+    for (size_t at = begin; at < end; at += kVectors * Isa::kBytes) {
+      const size_t vectors = lesser(kVectors, (end - at) / Isa::kBytes);
+      for (size_t v = 0; v < vectors; ++v) tile[v] = accumulate(job.inputs, 1, at + v * Isa::kBytes, Isa::kBytes);
+      for (size_t i = 1; i < job.input_count; ++i) {
+        const std::byte* input = advance(job.inputs[i], at);
+        const std::byte* next = advance(job.inputs[lesser(i + 1, job.input_count - 1)], at);
+        for (size_t v = 0; v < vectors; ++v) {
+          __builtin_prefetch(next + v * Isa::kBytes);
+          Accumulator::add(tile[v], load<Raw<Isa>>(input + v * Isa::kBytes));
+        }
+      }
+      for (size_t v = 0; v < vectors; ++v) emit(job, at + v * Isa::kBytes, tile[v]);
+    }
+  }
+
+  SENNIT_INLINE Accumulator accumulate(const void* const* inputs, size_t input_count, size_t at, size_t size) {
+    Accumulator sum = Accumulator::start(load_piece<Isa>(advance(inputs[0], at), size));
+    for (size_t i = 1; i < input_count; ++i) Accumulator::add(sum, load_piece<Isa>(advance(inputs[i], at), size));
+    return sum;
+  }
+
+  SENNIT_INLINE void emit(const Job& job, size_t at, const Accumulator& sum) {
+    const Raw<Isa> result = Accumulator::finish(sum, job.divisor);
+    if (job.store == Store::kStreaming) {
+      Isa::stream(job.output + at, result);
+    } else {
+      store(job.output + at, result);
+    }
+    if (job.echo != nullptr) store(job.echo + at, result);
+  }
+};
+
+template <class Isa>
+void stream_copy(std::byte* output, const std::byte* input, size_t bytes) {
+  const size_t begin = bytes < kShortestBody ? bytes : bytes_to_next_line(output);
+  const size_t end = begin + whole_lines(bytes - begin);
+  std::memcpy(output, input, begin);
+  if (begin == bytes) return;
+  for (size_t line = begin; line < end; line += kLineBytes) {
+    prefetch_ahead(input, line, end);
+#pragma GCC unroll 4
+    for (size_t within = 0; within < kLineBytes; within += Isa::kBytes) {
+      Isa::stream(output + line + within, load<Raw<Isa>>(input + line + within));
+    }
+  }
+  std::memcpy(output + end, input + end, bytes - end);
+  Isa::fence();
+}
+
+template <class Isa, class Integer, ReduceOp kOp>
+consteval Path::Kernel integer_kernel() {
+  constexpr bool kIgnoresSign = kOp == ReduceOp::kSum || kOp == ReduceOp::kProd;
+  using Lane = std::conditional_t<kIgnoresSign, std::make_unsigned_t<Integer>, Integer>;
+  return Reducer<Isa, IntegerAccumulator<Isa, Lane, kOp>, sizeof(Integer)>::run;
+}
+
+template <class Isa, class Layout, ReduceOp kOp>
+consteval Path::Kernel float_kernel() {
+  return Reducer<Isa, FloatAccumulator<Isa, Layout, kOp>, sizeof(typename Layout::Scalar) / Layout::kParts>::run;
+}
+
+template <class Isa, ReduceOp kOp>
+consteval void add_kernels(Path& path) {
+  const auto set = [&path](DataType type, Path::Kernel kernel) {
+    path.kernels[static_cast<int>(type)][static_cast<int>(kOp)] = kernel;
+  };
+  set(DataType::kInt8, integer_kernel<Isa, int8_t, kOp>());
+  set(DataType::kUint8, integer_kernel<Isa, uint8_t, kOp>());
+  set(DataType::kInt32, integer_kernel<Isa, int32_t, kOp>());
+  set(DataType::kUint32, integer_kernel<Isa, uint32_t, kOp>());
+  set(DataType::kInt64, integer_kernel<Isa, int64_t, kOp>());
+  set(DataType::kUint64, integer_kernel<Isa, uint64_t, kOp>());
+  set(DataType::kFloat16, float_kernel<Isa, HalfLayout<Isa>, kOp>());
+  set(DataType::kFloat32, float_kernel<Isa, NativeLayout<Isa, float, uint32_t>, kOp>());
+  set(DataType::kFloat64, float_kernel<Isa, NativeLayout<Isa, double, uint64_t>, kOp>());
+  set(DataType::kBfloat16, float_kernel<Isa, InterleavedLayout<Isa, Bfloat16, 16>, kOp>());
+  set(DataType::kFloat8E4M3, float_kernel<Isa, InterleavedLayout<Isa, Float8E4M3, 8>, kOp>());
+  set(DataType::kFloat8E5M2, float_kernel<Isa, InterleavedLayout<Isa, Float8E5M2, 8>, kOp>());
+}
+
+template <class Isa>
+consteval Path make_path(std::string_view name) {
+  Path path{.name = name, .kernels = {}, .stream_copy = stream_copy<Isa>};
+  add_kernels<Isa, ReduceOp::kSum>(path);
+  add_kernels<Isa, ReduceOp::kProd>(path);
+  add_kernels<Isa, ReduceOp::kMax>(path);
+  add_kernels<Isa, ReduceOp::kMin>(path);
+  add_kernels<Isa, ReduceOp::kAvg>(path);
+  return path;
+}
+
+}  // namespace sennit::kernels
