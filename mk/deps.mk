@@ -1,0 +1,9 @@
+# `make deps-GROUP` installs what is missing. A target that needs one first builds in a second make, which then sees
+# what was installed.
+TOOLS_VENV = $(BUILD)/tools-venv
+PYTHON = $(TOOLS_VENV)/bin/python
+SUBMAKE_FLAGS := --no-print-directory
+
+.PHONY: deps-build deps-test deps-bench deps-lint
+deps-build deps-test deps-bench deps-lint: deps-%:
+	@BUILD=$(BUILD) tools/install-deps $*
