@@ -17,6 +17,7 @@ struct Nic {
   std::string pci_path;              // the resolved sysfs path that ends in the bus id; empty off the PCI bus
   int numa_node = -1;
   bool loopback = false;
+  bool doubtful = false;  // a bridge, dummy or tunnel with no device behind it: a last resort, not more bandwidth
 };
 
 // What this process can use of its host.
@@ -40,7 +41,7 @@ void bind_thread_near(int numa_node);
 // Prefers that NUMA node for untouched, page-aligned memory. Does nothing for node -1.
 void bind_memory_near(void* address, size_t bytes, int numa_node);
 
-// The RDMA devices that have an active port, by name.
-std::vector<std::string> active_rdma_devices();
+// The RDMA devices that have an active port, by name. `root` holds sys/; it is empty for the real one.
+std::vector<std::string> active_rdma_devices(const std::string& root = "");
 
 }  // namespace sennit::net
