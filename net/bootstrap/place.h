@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/descriptor.h"
+#include "net/address.h"
+
+namespace sennit::net::bootstrap {
+
+// Where ranks may meet.
+struct Place {
+  std::string host;  // a name, or an address without brackets
+  uint16_t port = 0;
+
+  // Reads HOST:PORT or [IPV6]:PORT. The error names `source`.
+  static Place parse(std::string_view value, std::string_view source);
+  std::string to_string() const;
+};
+
+// A non-blocking TCP socket whose port can be bound again at once. Empty on failure, with errno set.
+Descriptor open_stream(int family);
+
+// Listens on loopback alone if the host is a loopback address or "localhost". Otherwise it listens on all addresses of
+// both families, since others may know this host by an address that it does not. Empty on failure, with errno set.
+Descriptor listen_at(const Place& place);
+
+// Asks the resolver unless the host is an address or "localhost". Throws if there is no answer.
+std::vector<SocketAddress> resolve(const Place& place);
+
+}  // namespace sennit::net::bootstrap
