@@ -32,12 +32,12 @@ struct IntegerAccumulator {
 };
 
 // A layout unpacks one raw vector into kParts vectors of `Scalar`, in any order of lanes, and packs them again.
-template <class Isa, class Float, class Unsigned>
+template <class Isa, class Float>
 struct NativeLayout {
   static constexpr int kParts = 1;
   using Scalar = Float;
   using Real = Vector<Isa, Float>;
-  using Bits = Vector<Isa, Unsigned>;
+  using Bits = Vector<Isa, Unsigned<sizeof(Float)>>;
 
   SENNIT_INLINE void unpack(Raw<Isa> raw, Real* parts) { parts[0] = as<Real>(raw); }
   SENNIT_INLINE Raw<Isa> pack(const Real* parts) { return as<Raw<Isa>>(canonical_bits<Bits>(parts[0])); }

@@ -15,7 +15,7 @@ inline constexpr size_t kLineBytes = 64;
 // A shorter range is all edge.
 inline constexpr size_t kShortestBody = 4 * kLineBytes;
 // Hardware prefetchers start slowly and stop at each page's end.
-inline constexpr size_t kPrefetchBytes = 1024;
+inline constexpr size_t kPrefetchBytes = 512;
 // More inputs than this, read side by side, would overflow a set of the first-level cache.
 inline constexpr size_t kMostStreams = 8;
 // Of accumulators, on the stack.
@@ -31,6 +31,14 @@ SENNIT_INLINE void prefetch_ahead(const void* input, size_t at, size_t end) {
   __builtin_prefetch(advance(input, lesser(at + kPrefetchBytes, end - 1)));
 }
 
+// Where results go. The loops hold it by value, or each store could alias it and its fields would be read again.
+struct Sink {
+  std::byte* output;
+  std::byte* echo;
+  uint32_t divisor;
+  bool streaming;
+};
+
 // Every input's vector is read before the output's is written, which lets the output equal an input.
 template <class Isa, class Accumulator, size_t kElementBytes>
 class Reducer {
@@ -41,81 +49,89 @@ class Reducer {
   }
 
  private:
-  // The loops take the job by value. Otherwise each store could alias it, and its fields would be read again.
-  [[gnu::noinline]] static void long_range(Job job) {
-    size_t begin = bytes_to_next_line(job.output);
-    if (begin % kElementBytes != 0) {  // no element starts a line, and only aligned stores can stream
-      begin = 0;
-      job.store = Store::kCached;
-    }
+  [[gnu::noinline]] static void long_range(const Job& job) {
+    // If no element starts a line, the body is unaligned and cannot stream.
+    const bool aligned = bytes_to_next_line(job.output) % kElementBytes == 0;
+    const size_t begin = aligned ? bytes_to_next_line(job.output) : 0;
     const size_t end = begin + whole_lines(job.bytes - begin);
-    edge(job, 0, begin);
+    const Sink sink{job.output, job.echo, job.divisor, aligned && job.store == Store::kStreaming};
+    if (begin > 0) edge(job, 0, begin);
     if (job.input_count == 2) {
       const void* const pair[] = {job.inputs[0], job.inputs[1]};
-      side_by_side(job, pair, 2, begin, end);
+      side_by_side(pair, 2, sink, begin, end);
     } else if (job.input_count <= kMostStreams) {
-      side_by_side(job, job.inputs, job.input_count, begin, end);
+      side_by_side(job.inputs, job.input_count, sink, begin, end);
     } else {
-      tiled(job, begin, end);
+      tiled(job.inputs, job.input_count, sink, begin, end);
     }
-    edge(job, end, job.bytes);
-    if (job.store == Store::kStreaming) Isa::fence();
+    if (end < job.bytes) edge(job, end, job.bytes);
+    if (sink.streaming) Isa::fence();
   }
 
   [[gnu::noinline]] static void edge(const Job& job, size_t at, size_t end) {
-    while (at < end) {
-      const size_t size = lesser(Isa::kBytes, size_t{1} << (63 - __builtin_clzll(end - at)));
-      const Raw<Isa> result = Accumulator::finish(accumulate(job.inputs, job.input_count, at, size), job.divisor);
-      store_piece<Isa>(job.output + at, size, result);
-      if (job.echo != nullptr) store_piece<Isa>(job.echo + at, size, result);
-      at += size;
-    }
+    for (; end - at >= Isa::kBytes; at += Isa::kBytes) piece<Isa::kBytes>(job, at);
+    remainder<Isa::kBytes / 2>(job, at, end - at);
   }
 
-  SENNIT_INLINE void side_by_side(const Job job, const void* const* inputs, size_t input_count, size_t begin,
-                                  size_t end) {
+  // One piece for each bit of `bytes`.
+  template <size_t kSize>
+  SENNIT_INLINE void remainder(const Job& job, size_t at, size_t bytes) {
+    if ((bytes & kSize) != 0) piece<kSize>(job, at);
+    if constexpr (kSize > kElementBytes) remainder<kSize / 2>(job, at + (bytes & kSize), bytes);
+  }
+
+  template <size_t kSize>
+  SENNIT_INLINE void piece(const Job& job, size_t at) {
+    const Raw<Isa> result = Accumulator::finish(accumulate<kSize>(job.inputs, job.input_count, at), job.divisor);
+    store_piece<Isa, kSize>(job.output + at, result);
+    if (job.echo != nullptr) store_piece<Isa, kSize>(job.echo + at, result);
+  }
+
+  SENNIT_INLINE void side_by_side(const void* const* inputs, size_t input_count, Sink sink, size_t begin, size_t end) {
     for (size_t line = begin; line < end; line += kLineBytes) {
       for (size_t i = 0; i < input_count; ++i) prefetch_ahead(inputs[i], line, end);
 #pragma GCC unroll 2
       for (size_t within = 0; within < kLineBytes; within += Isa::kBytes) {
-        emit(job, line + within, accumulate(inputs, input_count, line + within, Isa::kBytes));
+        emit(sink, line + within, accumulate(inputs, input_count, line + within));
       }
     }
   }
 
   // Reads a stretch of one input at a time into a tile of accumulators, and meanwhile fetches the next input's.
-  [[gnu::noinline]] static void tiled(const Job job, size_t begin, size_t end) {
+  [[gnu::noinline]] static void tiled(const void* const* inputs, size_t input_count, Sink sink, size_t begin,
+                                      size_t end) {
     constexpr size_t kVectors = kTileBytes / sizeof(Accumulator);
     Accumulator tile[kVectors];
     for (size_t at = begin; at < end; at += kVectors * Isa::kBytes) {
       const size_t vectors = lesser(kVectors, (end - at) / Isa::kBytes);
-      for (size_t v = 0; v < vectors; ++v) tile[v] = accumulate(job.inputs, 1, at + v * Isa::kBytes, Isa::kBytes);
-      for (size_t i = 1; i < job.input_count; ++i) {
-        const std::byte* input = advance(job.inputs[i], at);
-        const std::byte* next = advance(job.inputs[lesser(i + 1, job.input_count - 1)], at);
+      for (size_t v = 0; v < vectors; ++v) tile[v] = accumulate(inputs, 1, at + v * Isa::kBytes);
+      for (size_t i = 1; i < input_count; ++i) {
+        const std::byte* input = advance(inputs[i], at);
+        const std::byte* next = advance(inputs[lesser(i + 1, input_count - 1)], at);
         for (size_t v = 0; v < vectors; ++v) {
           __builtin_prefetch(next + v * Isa::kBytes);
           Accumulator::add(tile[v], load<Raw<Isa>>(input + v * Isa::kBytes));
         }
       }
-      for (size_t v = 0; v < vectors; ++v) emit(job, at + v * Isa::kBytes, tile[v]);
+      for (size_t v = 0; v < vectors; ++v) emit(sink, at + v * Isa::kBytes, tile[v]);
     }
   }
 
-  SENNIT_INLINE Accumulator accumulate(const void* const* inputs, size_t input_count, size_t at, size_t size) {
-    Accumulator sum = Accumulator::start(load_piece<Isa>(advance(inputs[0], at), size));
-    for (size_t i = 1; i < input_count; ++i) Accumulator::add(sum, load_piece<Isa>(advance(inputs[i], at), size));
+  template <size_t kSize = Isa::kBytes>
+  SENNIT_INLINE Accumulator accumulate(const void* const* inputs, size_t input_count, size_t at) {
+    Accumulator sum = Accumulator::start(load_piece<Isa, kSize>(advance(inputs[0], at)));
+    for (size_t i = 1; i < input_count; ++i) Accumulator::add(sum, load_piece<Isa, kSize>(advance(inputs[i], at)));
     return sum;
   }
 
-  SENNIT_INLINE void emit(const Job& job, size_t at, const Accumulator& sum) {
-    const Raw<Isa> result = Accumulator::finish(sum, job.divisor);
-    if (job.store == Store::kStreaming) {
-      Isa::stream(job.output + at, result);
+  SENNIT_INLINE void emit(Sink sink, size_t at, const Accumulator& sum) {
+    const Raw<Isa> result = Accumulator::finish(sum, sink.divisor);
+    if (sink.streaming) {
+      Isa::stream(sink.output + at, result);
     } else {
-      store(job.output + at, result);
+      store(sink.output + at, result);
     }
-    if (job.echo != nullptr) store(job.echo + at, result);
+    if (sink.echo != nullptr) store(sink.echo + at, result);
   }
 };
 
@@ -160,8 +176,8 @@ consteval void add_kernels(Path& path) {
   set(DataType::kInt64, integer_kernel<Isa, int64_t, kOp>());
   set(DataType::kUint64, integer_kernel<Isa, uint64_t, kOp>());
   set(DataType::kFloat16, float_kernel<Isa, HalfLayout<Isa>, kOp>());
-  set(DataType::kFloat32, float_kernel<Isa, NativeLayout<Isa, float, uint32_t>, kOp>());
-  set(DataType::kFloat64, float_kernel<Isa, NativeLayout<Isa, double, uint64_t>, kOp>());
+  set(DataType::kFloat32, float_kernel<Isa, NativeLayout<Isa, float>, kOp>());
+  set(DataType::kFloat64, float_kernel<Isa, NativeLayout<Isa, double>, kOp>());
   set(DataType::kBfloat16, float_kernel<Isa, InterleavedLayout<Isa, Bfloat16, 16>, kOp>());
   set(DataType::kFloat8E4M3, float_kernel<Isa, InterleavedLayout<Isa, Float8E4M3, 8>, kOp>());
   set(DataType::kFloat8E5M2, float_kernel<Isa, InterleavedLayout<Isa, Float8E5M2, 8>, kOp>());

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include "kernels/element.h"
 
@@ -42,36 +43,33 @@ SENNIT_INLINE void store(std::byte* to, Value value) {
   std::memcpy(to, &value, sizeof value);
 }
 
-// A piece is the low `size` bytes of a vector, where `size` is a power of two. Unlike a masked access, it forwards
-// from and to other accesses, and never spills into a cache line that another core may be writing.
-template <class Isa>
-SENNIT_INLINE Raw<Isa> load_piece(const std::byte* from, size_t size) {
-  using Words = Raw<Isa>;
-  if (size == Isa::kBytes) return load<Words>(from);
-  if (size == 8) return Words{load<uint64_t>(from)};
-  if (size == 4) return Words{load<uint32_t>(from)};
-  if (size == 2) return Words{load<uint16_t>(from)};
-  if (size == 1) return Words{load<uint8_t>(from)};
-  if constexpr (Isa::kBytes > 32) {
-    if (size == 32) {
-      return Words{load<uint64_t>(from), load<uint64_t>(from + 8), load<uint64_t>(from + 16),
-                   load<uint64_t>(from + 24)};
-    }
+template <size_t kSize>
+using Unsigned =
+    std::conditional_t<kSize == 1, uint8_t,
+                       std::conditional_t<kSize == 2, uint16_t, std::conditional_t<kSize == 4, uint32_t, uint64_t>>>;
+
+// A piece is the low kSize bytes of a vector, where kSize is a power of two. Unlike a masked access, it takes part in
+// store forwarding, and never spills into a cache line that another core may be writing.
+template <class Isa, size_t kSize>
+SENNIT_INLINE Raw<Isa> load_piece(const std::byte* from) {
+  if constexpr (kSize == Isa::kBytes) {
+    return load<Raw<Isa>>(from);
+  } else if constexpr (kSize <= 8) {
+    return Raw<Isa>{load<Unsigned<kSize>>(from)};
+  } else if constexpr (kSize == 16) {
+    return Raw<Isa>{load<uint64_t>(from), load<uint64_t>(from + 8)};
+  } else {
+    return Raw<Isa>{load<uint64_t>(from), load<uint64_t>(from + 8), load<uint64_t>(from + 16),
+                    load<uint64_t>(from + 24)};
   }
-  return Words{load<uint64_t>(from), load<uint64_t>(from + 8)};
 }
 
-template <class Isa>
-SENNIT_INLINE void store_piece(std::byte* to, size_t size, Raw<Isa> piece) {
-  using Pair = VectorOf<uint64_t, 16>::Type;
-  if (size == Isa::kBytes) return store(to, piece);
-  if (size == 8) return store<uint64_t>(to, piece[0]);
-  if (size == 4) return store(to, static_cast<uint32_t>(piece[0]));
-  if (size == 2) return store(to, static_cast<uint16_t>(piece[0]));
-  if (size == 1) return store(to, static_cast<uint8_t>(piece[0]));
-  store(to, Pair{piece[0], piece[1]});
-  if constexpr (Isa::kBytes > 32) {
-    if (size == 32) store(to + 16, Pair{piece[2], piece[3]});
+template <class Isa, size_t kSize>
+SENNIT_INLINE void store_piece(std::byte* to, Raw<Isa> piece) {
+  if constexpr (kSize <= 8) {
+    store(to, static_cast<Unsigned<kSize>>(piece[0]));
+  } else {
+    std::memcpy(to, &piece, kSize);
   }
 }
 
