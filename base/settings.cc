@@ -111,6 +111,10 @@ constexpr std::array kRows = {
     SettingRow{"SENNIT_THREADS", "1 to 64", "by the NICs' speed and the free cores",
                "The most threads that move a rank's TCP streams at once.",
                [](std::string_view v, Settings& s) { return parse_within(v, 1, 64, s.threads); }},
+    SettingRow{"SENNIT_NCCL_DEVICES", "1 to 8", "1",
+               "How many devices NCCL is shown. They divide the NICs' speed, and each can give one more GPU a CollNet "
+               "head. Must be equal on all ranks.",
+               [](std::string_view v, Settings& s) { return parse_within(v, 1, 8, s.nccl_devices); }},
     SettingRow{"SENNIT_RENDEZVOUS", "HOST:PORT", "from the launcher",
                "Where rank 0 waits for the others. NCCL jobs do not use it.", parse_text<&Settings::rendezvous>},
     SettingRow{"NCCL_SOCKET_IFNAME", "name prefixes, with commas; a leading ^ excludes, = matches whole names",

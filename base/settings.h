@@ -33,6 +33,7 @@ struct Settings {
   uint64_t block_size = 0;  // 0: chosen per call
   int tcp_streams = 0;      // 0: chosen by the NIC's speed
   int threads = 0;          // 0: chosen by the NICs' speed and the free cores
+  int nccl_devices = 1;
   std::string rendezvous;
   std::string socket_ifname;
   AddressFamily socket_family = AddressFamily::kAny;
