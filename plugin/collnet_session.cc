@@ -1,0 +1,83 @@
+#include "plugin/collnet_session.h"
+
+#include <algorithm>
+
+#include "plugin/abi/common.h"
+#include "plugin/env.h"
+
+namespace sennit::plugin {
+namespace {
+
+// A handle is a contact, followed by this mark if there is none to give.
+constexpr std::byte kCannotListen{1};
+static_assert(net::kContactBytes < abi::kHandleBytes);
+
+std::vector<net::Contact> contacts_of(std::span<void* const> handles) {
+  std::vector<net::Contact> contacts;
+  std::vector<int> failed;
+  for (size_t rank = 0; rank < handles.size(); ++rank) {
+    const auto* handle = static_cast<const std::byte*>(handles[rank]);
+    if (handle[net::kContactBytes] == kCannotListen) {
+      failed.push_back(static_cast<int>(rank));
+    } else {
+      contacts.push_back(net::decode_contact({handle, net::kContactBytes}));
+    }
+  }
+  if (!failed.empty()) {
+    fail(Fault::kPeerLost, "CollNet is off, because {} (counting nodes) could not listen; the log there says why",
+         name_ranks(failed));
+  }
+  return contacts;
+}
+
+}  // namespace
+
+CollNetSession::CollNetSession(uint64_t communicator)
+    : Session(communicator), enabled_(switched_on(nccl_variable, "NCCL_COLLNET_ENABLE", false)) {}
+
+CollNetSession::~CollNetSession() {
+  if (used_ || !(enabled_ || listened_)) return;
+  const char* reason =
+      connected_
+          ? "NCCL chose its own algorithms, as it does outside the tuner's sizes, under NCCL_ALGO or NCCL_PROTO, "
+            "and from 2.32 on nodes with more GPUs than SENNIT_NCCL_DEVICES"
+      : listened_ ? "it could not connect"
+                  : "NCCL did not set it up here, as on one node, in a split communicator, or on a GPU that is no head";
+  log(LogLevel::kInfo, "CollNet was enabled but carried nothing for communicator {:#x}: {}", communicator(), reason);
+}
+
+CollNetListener* CollNetSession::listen(int device, std::span<std::byte> handle) {
+  listened_ = true;
+  auto listener = std::make_unique<CollNetListener>();
+  std::ranges::fill(handle, std::byte{0});
+  try {
+    auto group = std::make_unique<Group>(engine_of(device));
+    net::encode_contact(group->contact(), handle.first(net::kContactBytes));
+    listener->group = std::move(group);
+  } catch (...) {
+    handle[net::kContactBytes] = kCannotListen;
+    log(LogLevel::kWarn, "CollNet cannot listen, so it will be off on every node: {}", current_error().what());
+  }
+  return adopt(std::move(listener));
+}
+
+Member* CollNetSession::connect(CollNetListener& listener, std::span<void* const> handles, int rank) {
+  std::unique_ptr<Group> owned = std::move(listener.group);
+  std::vector<net::Contact> contacts = contacts_of(handles);
+  if (!owned) fail(Fault::kInvalidArgument, "the listener has failed or was used before");
+
+  // Whatever can fail here alone comes before the join, which ends in an agreement.
+  Group& group = *owned;
+  int priority = has_context() ? runtime()->priority(communicator()) : 0;
+  Member* member = adopt(std::make_unique<Member>(std::move(owned), priority, used_));
+  try {
+    group.join(contacts, rank);
+  } catch (...) {
+    close(member);
+    throw;
+  }
+  connected_ = true;
+  return member;
+}
+
+}  // namespace sennit::plugin

@@ -1,0 +1,225 @@
+#include "plugin/connection.h"
+
+#include <algorithm>
+#include <climits>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#include "plugin/env.h"
+
+namespace sennit::plugin {
+namespace {
+
+constexpr uint32_t kMessageTag = 0;
+constexpr uint32_t kWelcomeTag = 1;
+constexpr Duration kLateEnoughToLog = std::chrono::seconds(60);
+// Only whole messages count as progress, so a timeout also allows for moving them at this rate.
+constexpr double kSlowestBytesPerSecond = 10e6;
+
+}  // namespace
+
+template <class M, class W>
+Connection<M, W>::Connection(std::shared_ptr<Engine> engine)
+    : engine_(std::move(engine)), endpoint_(engine_->endpoint()) {}
+
+template <class M, class W>
+void Connection<M, W>::open() {
+  mailbox_ = endpoint_.open(*this);
+}
+
+template <class M, class W>
+void Connection<M, W>::shut() noexcept {
+  try {
+    net::Endpoint::Lock lock = endpoint_.lock();
+    endpoint_.cancel(welcome_);
+    for (Slot& slot : slots_) endpoint_.cancel(slot);
+    endpoint_.close(mailbox_);
+    link_.reset();
+    endpoint_.flush();
+  } catch (...) {  // NOLINT(bugprone-empty-catch): a forked child has no endpoint, and so nothing to shut
+  }
+}
+
+template <class M, class W>
+void Connection<M, W>::meet(std::shared_ptr<net::Link> link, uint32_t peer_mailbox) {
+  link_ = std::move(link);
+  peer_mailbox_ = peer_mailbox;
+  if constexpr (std::is_same_v<W, net::Send>) welcome_.priority = INT_MAX;
+  start(welcome_, 0, kWelcomeTag);
+}
+
+template <class M, class W>
+bool Connection<M, W>::established() {
+  return advance(welcome_.state) == State::kDone;
+}
+
+template <class M, class W>
+auto Connection<M, W>::free_slot() -> Slot* {
+  if (failure_) throw *failure_;
+  auto found = std::ranges::find_if(
+      slots_, [](const Slot& slot) { return slot.state.load(std::memory_order_acquire) == State::kFree; });
+  return found != slots_.end() ? &*found : nullptr;
+}
+
+template <class M, class W>
+Request* Connection<M, W>::post(Slot& slot, Region memory, const Region* registration) {
+  slot.memory = memory;
+  slot.registration = registration;
+  start(slot, sequence_++, kMessageTag);
+  endpoint_.flush();
+  return &slot;
+}
+
+template <class M, class W>
+template <class Transfer>
+void Connection<M, W>::start(Tracked<Transfer>& transfer, uint32_t sequence, uint32_t tag) {
+  transfer.connection = this;
+  transfer.key = {.to = peer_mailbox_, .from = mailbox_, .sequence = sequence, .tag = tag};
+  if constexpr (std::is_same_v<Transfer, net::Receive>) std::swap(transfer.key.to, transfer.key.from);
+  endpoint_.post(*link_, transfer);
+  transfer.state.store(State::kOpen, std::memory_order_relaxed);
+  if (open_++ == 0) moved_ = true;
+}
+
+template <class M, class W>
+void Connection<M, W>::settle(std::atomic<State>& state, State end) {
+  --open_;
+  moved_ = true;
+  state.store(end, std::memory_order_release);
+}
+
+template <class M, class W>
+void Connection<M, W>::remember(const Error& error) {
+  if (!failure_) failure_ = error;
+}
+
+template <class M, class W>
+template <class Transfer>
+void Connection<M, W>::stop(Tracked<Transfer>& transfer, const Error& error) {
+  if (transfer.state.load(std::memory_order_relaxed) != State::kOpen) return;
+  endpoint_.cancel(transfer);
+  transfer.on_failed({error, std::nullopt});
+}
+
+template <class M, class W>
+void Connection<M, W>::give_up(const Error& error) {
+  stop(welcome_, error);
+  for (Slot& slot : slots_) stop(slot, error);
+}
+
+template <class M, class W>
+auto Connection<M, W>::advance(const std::atomic<State>& state) -> State {
+  State seen = state.load(std::memory_order_acquire);
+  if (seen < State::kDone) {
+    endpoint_.poll();
+    seen = state.load(std::memory_order_acquire);
+  }
+  if (seen == State::kFailed) throw *failure_;  // NOLINT(bugprone-unchecked-optional-access)
+  return seen;
+}
+
+template <class M, class W>
+std::optional<size_t> Connection<M, W>::Slot::test() {
+  if (this->connection->advance(this->state) != State::kDone) return std::nullopt;
+  size_t moved = this->size;
+  this->state.store(State::kFree, std::memory_order_release);
+  return moved;
+}
+
+// A message that was posted under another registration of the same memory goes on.
+template <class M, class W>
+void Connection<M, W>::stop_using(const Region& registered) {
+  net::Endpoint::Lock lock = endpoint_.lock();
+  for (Slot& slot : slots_) {
+    bool depends = slot.registration != nullptr ? slot.registration == &registered : slot.memory.overlaps(registered);
+    if (depends && slot.pending()) stop(slot, Error(Fault::kAborted, "a message's memory was deregistered"));
+  }
+}
+
+template <class M, class W>
+Duration Connection<M, W>::time_to_move_open_bytes() const {
+  size_t bytes = 0;
+  for (const Slot& slot : slots_) bytes += slot.pending() ? std::min(slot.memory.size, kMaxCallBytes) : 0;
+  return from_seconds(static_cast<double>(bytes) / kSlowestBytesPerSecond);
+}
+
+// The link reports a dead peer. This is about a living one that is late.
+template <class M, class W>
+void Connection<M, W>::on_tick(Time now) {
+  if (std::exchange(moved_, false) || open_ == 0) {
+    waiting_since_ = now;
+    logged_late_ = false;
+    return;
+  }
+  Duration waited = now - waiting_since_;
+  const std::optional<Duration>& timeout = endpoint_.settings().timeout;
+  if (timeout && waited > *timeout + time_to_move_open_bytes()) {
+    give_up(Error(Fault::kTimedOut, text("no message has moved to or from {} for {:.1f} s; SENNIT_TIMEOUT is {:g} s",
+                                         endpoint_.describe(*link_), to_seconds(waited), to_seconds(*timeout))));
+  } else if (waited > kLateEnoughToLog && !std::exchange(logged_late_, true)) {
+    log(LogLevel::kInfo, "still waiting for {} after {:.0f} s", endpoint_.describe(*link_), to_seconds(waited));
+  }
+}
+
+template class Connection<net::Send, net::Receive>;
+template class Connection<net::Receive, net::Send>;
+
+Sender::Sender(std::shared_ptr<Engine> engine, const net::Contact& receiver, int priority)
+    : Connection(std::move(engine)), priority_(priority) {
+  net::Endpoint::Lock lock = endpoint().lock();
+  std::shared_ptr<net::Link> link = endpoint().link_to(receiver.card);
+  open();
+  try {
+    uint32_t mine = mailbox();
+    meet(link, receiver.mailbox);
+    endpoint().notify(*link, receiver.mailbox, std::as_bytes(std::span(&mine, 1)));
+    endpoint().flush();
+  } catch (...) {
+    lock.unlock();
+    shut();
+    throw;
+  }
+}
+
+Request* Sender::send(const void* data, size_t size, const Region* registration) {
+  if (size > INT_MAX) fail(Fault::kInvalidArgument, "a message of {} bytes is more than test can report", size);
+  net::Endpoint::Lock lock = endpoint().lock();
+  Slot* slot = free_slot();
+  if (slot == nullptr) return nullptr;
+  slot->data = static_cast<const std::byte*>(data);
+  slot->size = size;
+  slot->priority = priority_;
+  return post(*slot, Region::of(data, size), registration);
+}
+
+// The only notice that a receiver sends is a refusal.
+void Sender::on_notice(const std::shared_ptr<net::Link>& link, std::span<const std::byte> /*notice*/) {
+  give_up(Error(Fault::kMismatch, text("the listener of {} has a connection already", endpoint().describe(*link))));
+}
+
+Receiver::Receiver(std::shared_ptr<Engine> engine)
+    : Connection(std::move(engine)), trusts_marks_(nccl_marks_watched_receives()) {
+  net::Endpoint::Lock lock = endpoint().lock();
+  open();
+}
+
+Request* Receiver::receive(void* data, size_t capacity, const Region* registration, bool unmarked) {
+  net::Endpoint::Lock lock = endpoint().lock();
+  Slot* slot = free_slot();
+  if (slot == nullptr) return nullptr;
+  slot->data = static_cast<std::byte*>(data);
+  slot->capacity = capacity;
+  slot->ordered = !(unmarked && trusts_marks_);
+  return post(*slot, Region::of(data, capacity), registration);
+}
+
+void Receiver::on_notice(const std::shared_ptr<net::Link>& link, std::span<const std::byte> notice) {
+  uint32_t theirs = 0;
+  if (notice.size() != sizeof theirs) return;
+  std::memcpy(&theirs, notice.data(), sizeof theirs);
+  if (has_peer()) return endpoint().notify(*link, theirs, notice);
+  meet(link, theirs);
+}
+
+}  // namespace sennit::plugin

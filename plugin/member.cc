@@ -1,0 +1,102 @@
+#include "plugin/member.h"
+
+#include <algorithm>
+#include <climits>
+
+namespace sennit::plugin {
+
+void shares_of(const Window& window, int ranks, size_t element_bytes, std::vector<uint64_t>& into) {
+  size_t total = 0;
+  bool inside = !__builtin_mul_overflow(window.bytes_per_rank, ranks, &total) && window.offset <= total &&
+                window.bytes <= total - window.offset;
+  bool whole = (window.bytes_per_rank | window.offset | window.bytes) % element_bytes == 0;
+  if (!inside || !whole) {
+    fail(Fault::kInvalidArgument, "a window of {} bytes at {} does not fit {} blocks of {} bytes in elements of {}",
+         window.bytes, window.offset, ranks, window.bytes_per_rank, element_bytes);
+  }
+  auto edge = [&](size_t rank) {
+    return std::clamp(rank * window.bytes_per_rank, window.offset, window.offset + window.bytes);
+  };
+  into.resize(ranks);
+  for (size_t rank = 0; rank < into.size(); ++rank) into[rank] = (edge(rank + 1) - edge(rank)) / element_bytes;
+}
+
+Member::Member(std::unique_ptr<Group> group, int priority, std::atomic<bool>& used)
+    : group_(std::move(group)), used_(used) {
+  call_.priority = priority;
+}
+
+Request* Member::all_reduce(const void* input, void* output, size_t count, DataType type, ReduceOp op) {
+  if (count > INT_MAX / size_of(type)) {
+    fail(Fault::kInvalidArgument, "{} elements of {} are more than test can report", count, name_of(type));
+  }
+  std::scoped_lock lock(mutex_);
+  begin_call(Collective::kAllReduce, type, op).count = count;
+  return post(input, count * size_of(type), output, count * size_of(type));
+}
+
+Request* Member::all_gather(const void* share, void* whole, const Window& window) {
+  std::scoped_lock lock(mutex_);
+  Shape& shape = begin_call(Collective::kAllGather, DataType::kUint8, ReduceOp::kSum);
+  shares_of(window, group_->size(), 1, shape.shares);
+  return post(share, shape.shares[group_->rank()], whole, window.bytes);
+}
+
+Request* Member::reduce_scatter(const void* whole, void* share, const Window& window, DataType type, ReduceOp op) {
+  std::scoped_lock lock(mutex_);
+  Shape& shape = begin_call(Collective::kReduceScatter, type, op);
+  shares_of(window, group_->size(), size_of(type), shape.shares);
+  return post(whole, window.bytes, share, shape.shares[group_->rank()] * size_of(type));
+}
+
+Shape& Member::begin_call(Collective collective, DataType type, ReduceOp op) {
+  Shape& shape = call_.shape;
+  shape.collective = collective;
+  shape.type = type;
+  shape.op = op;
+  shape.count = 0;
+  shape.shares.clear();
+  return shape;
+}
+
+Request* Member::post(const void* input, size_t input_bytes, void* output, size_t output_bytes) {
+  if (free_.empty()) {
+    free_.push_back(&slots_.emplace_back());
+    used_ = true;
+  }
+  Slot& slot = *free_.back();
+  call_.input = input_bytes != 0 ? input : nullptr;
+  call_.output = output_bytes != 0 ? output : nullptr;
+  slot.operation = group_->post(call_);
+  slot.member = this;
+  slot.input = Region::of(input, input_bytes);
+  slot.output = Region::of(output, output_bytes);
+  free_.pop_back();
+  return &slot;
+}
+
+std::optional<size_t> Member::Slot::test() {
+  std::scoped_lock lock(member->mutex_);
+  if (failure) throw *failure;
+  try {
+    if (!member->group_->test(operation)) return std::nullopt;
+  } catch (...) {
+    operation = nullptr;
+    failure = current_error();
+    throw;
+  }
+  operation = nullptr;
+  member->free_.push_back(this);
+  return std::max(input.size, output.size);
+}
+
+// NCCL registers its staging area many times and frees it after the first deregistration, so the handle is no guide.
+void Member::stop_using(const Region& registered) {
+  std::scoped_lock lock(mutex_);
+  bool in_use = std::ranges::any_of(slots_, [&](const Slot& slot) {
+    return slot.operation != nullptr && (slot.input.overlaps(registered) || slot.output.overlaps(registered));
+  });
+  if (in_use) group_->cancel_open("NCCL released the buffers of open calls, as it does when a communicator is aborted");
+}
+
+}  // namespace sennit::plugin

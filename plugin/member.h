@@ -1,0 +1,61 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "plugin/comm.h"
+
+namespace sennit::plugin {
+
+// Part of a vector in which member r owns the bytes from r * bytes_per_rank on.
+struct Window {
+  size_t bytes_per_rank = 0;
+  size_t offset = 0;
+  size_t bytes = 0;
+};
+
+// How many elements of the window each member owns. Throws if it leaves the vector or cuts an element.
+void shares_of(const Window& window, int ranks, size_t element_bytes, std::vector<uint64_t>& into);
+
+// One head's membership of a CollNet group. Every call is posted at once, and the engine pipelines those in flight.
+// Thread-safe.
+class Member final : public Comm {
+ public:
+  // `used` is set by the first call, and must outlive the member.
+  Member(std::unique_ptr<Group> group, int priority, std::atomic<bool>& used);
+
+  Request* all_reduce(const void* input, void* output, size_t count, DataType type, ReduceOp op);
+
+  // `share` points at this member's part of the window, and is ignored if that is empty.
+  Request* all_gather(const void* share, void* whole, const Window& window);
+  Request* reduce_scatter(const void* whole, void* share, const Window& window, DataType type, ReduceOp op);
+
+ private:
+  struct Slot final : Request {
+    Member* member = nullptr;
+    Operation* operation = nullptr;  // null while the slot is free, and after a failure
+    std::optional<Error> failure;
+    Region input;
+    Region output;
+
+    std::optional<size_t> test() override;
+  };
+
+  // Both need `mutex_`.
+  Shape& begin_call(Collective collective, DataType type, ReduceOp op);
+  Request* post(const void* input, size_t input_bytes, void* output, size_t output_bytes);
+
+  void stop_using(const Region& registered) override;
+
+  const std::unique_ptr<Group> group_;
+  std::atomic<bool>& used_;
+  std::mutex mutex_;
+  Call call_;  // reused, so that its shares are allocated once
+  std::deque<Slot> slots_;
+  std::vector<Slot*> free_;
+};
+
+}  // namespace sennit::plugin

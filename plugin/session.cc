@@ -1,0 +1,27 @@
+#include "plugin/session.h"
+
+namespace sennit::plugin {
+
+void Session::own(std::unique_ptr<Resource> resource) {
+  resource->session_ = this;
+  std::scoped_lock lock(mutex_);
+  Resource* key = resource.get();
+  resources_.emplace(key, std::move(resource));
+}
+
+void Session::close(Resource* resource) {
+  std::unique_lock lock(mutex_);
+  auto closed = resources_.extract(resource);
+  lock.unlock();  // its destructor takes the endpoint's lock, and may end the engine
+}
+
+std::shared_ptr<Engine> Session::engine_of(int device) {
+  std::shared_ptr<Runtime> shared = runtime();
+  shared->device(device);
+  std::shared_ptr<Engine> engine = shared->engine();
+  std::scoped_lock lock(mutex_);
+  if (has_context()) engine_ = engine;
+  return engine;
+}
+
+}  // namespace sennit::plugin

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include "plugin/abi/tuner.h"
+#include "plugin/policy.h"
+
+namespace sennit::plugin {
+
+// NCCL's predicted microseconds per algorithm and protocol. A negative cell is unavailable, and must stay so.
+class CostTable {
+ public:
+  CostTable(float* cells, int algorithms, int protocols)
+      : cells_(cells), algorithms_(algorithms), protocols_(protocols) {}
+
+  int algorithms() const { return algorithms_; }
+  bool available(int algorithm, int protocol) const;
+
+  // These leave an unavailable cell alone. An avoided cell can still be chosen, if there is no other.
+  void prefer(int algorithm, int protocol) { set(algorithm, protocol, 0); }
+  void avoid(int algorithm, int protocol) { set(algorithm, protocol, kAvoided); }
+
+  static constexpr float kAvoided = 1e30F;
+
+ private:
+  void set(int algorithm, int protocol, float cost);
+
+  float* cells_;
+  int algorithms_;
+  int protocols_;
+};
+
+struct Choice {
+  abi::Algorithm algorithm;
+  abi::Protocol protocol;
+
+  bool operator==(const Choice&) const = default;
+};
+
+// Ranks that choose differently hang. So every answer depends only on the arguments, the node count, the signs of the
+// costs and NCCL's variables: never on a measurement, the host, or what the net has done in this process.
+class Tuner {
+ public:
+  Tuner(size_t nodes, const Lookup& lookup);
+
+  // Whether the rule sends this collective to CollNet, where that is available.
+  bool wants_collnet(abi::Function function, size_t bytes) const;
+
+  // Returns whether it chose CollNet.
+  bool steer(abi::Function function, size_t bytes, CostTable costs) const;
+
+  // For v2, which has no costs. Empty leaves the choice to NCCL.
+  std::optional<Choice> choose(abi::Function function, size_t bytes, bool collnet_available) const;
+
+  // Bytes per channel and step. Empty keeps NCCL's.
+  std::optional<size_t> chunk_bytes(size_t bytes, int algorithm, int channels) const;
+
+ private:
+  size_t nodes_;
+  bool may_be_the_net_;  // the variables do not rule out that sennit carries the traffic between nodes
+  bool is_the_net_;      // they prove it
+  bool steers_;
+};
+
+}  // namespace sennit::plugin
