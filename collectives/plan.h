@@ -22,6 +22,23 @@ struct Member {
   bool loopback_only = false;
 };
 
+enum class LinkKind : uint8_t { kSharedMemory, kLoopback, kNetwork };
+
+// What `prepare` derives from the members. The defaults describe one host.
+struct Layout {
+  std::vector<int> by_host;      // all ranks, host after host; hosts in the order of their lowest ranks
+  std::vector<int> host_starts;  // where each host begins in `by_host`, and the end
+  std::vector<int> host_of;      // by rank
+  std::vector<int> position_of;  // by rank: where it is in `by_host`
+  int hosts = 1;
+  int fewest_per_host = 1;
+  int most_per_host = 1;
+  double ranks_per_core = 1;  // on the most crowded kernel
+  int32_t speed_mbps = 0;     // of the slowest host that knows its own
+  LinkKind within_host = LinkKind::kLoopback;
+  LinkKind across_hosts = LinkKind::kNetwork;
+};
+
 // A group's members and the settings that they share.
 struct Cluster {
   std::vector<Member> members;
@@ -29,16 +46,42 @@ struct Cluster {
   AlgorithmChoice algorithm = AlgorithmChoice::kAuto;
   int radix = 2;
   uint64_t block_size = 0;
+  Layout layout;
 
   int size() const { return static_cast<int>(members.size()); }
 };
 
+// Fills `layout`. Call it again whenever the members change.
+void prepare(Cluster& cluster);
+
+// docs/algorithms.md describes each.
+enum class Algorithm : uint8_t {
+  kLocal,
+  kOneShot,
+  kDirect,
+  kSplit,
+  kExchange,
+  kRadix,
+  kRing,
+  kTree,
+  kTwoLevel,
+  kTwoLevelExchange,
+  kDissemination,
+};
+
 // How a call is cut and routed. Blocks are independent of each other, and every rank starts them in order.
 struct Plan {
-  uint32_t blocks = 1;       // at least 1; differs between ranks only for an uneven all-to-all
-  uint64_t block_bytes = 0;  // what one block counts against the window
+  uint32_t blocks = 1;        // at least 1; differs between ranks only for an uneven all-to-all
+  uint64_t block_bytes = 0;   // what one block counts against the window
   uint64_t window_bytes = 0;  // how much of a group's traffic to keep in flight
-  // The planner's own fields follow.
+  bool streaming = false;     // the call is large enough to store `final` steps past the cache
+
+  // The planner's own.
+  Algorithm algorithm = Algorithm::kLocal;
+  bool empty = false;   // there is nothing to move, so the call runs as a barrier
+  int radix = 0;        // groups per level; of a tree, children per rank
+  int owners = 1;       // how many ranks a block is divided among; in two levels, how many of each host
+  uint64_t stride = 0;  // the bytes that a block takes from the buffer, or from each share if there is one per rank
 };
 
 // For every collective but send and receive. With `rank_order`, as under SENNIT_DETERMINISTIC.
@@ -46,7 +89,7 @@ struct Plan {
 // about a call always meet, and none reports success.
 Plan plan_call(const Cluster& cluster, const Shape& shape, bool rank_order = false);
 
-// Replaces the contents of `into`, and allocates nothing once its vectors have grown.
+// Replaces the contents of `into`, and allocates nothing once its vectors and the calling thread's have grown.
 void build_schedule(const Cluster& cluster, const Shape& shape, const Plan& plan, int rank, uint32_t block,
                     Schedule& into);
 

@@ -17,7 +17,7 @@ enum class Action : uint8_t {
   kReceive,  // from `peer` into `place`, which may be written from the moment the step starts
   kReduce,   // the sources, in order, into `place`
   kScale,    // the one source times this rank's factor into `place`
-  kCopy,     // the one source into `place`
+  kCopy,     // the one source into `place`. One of no bytes only joins its predecessors
 };
 
 struct Step {

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+
+#include "collectives/plan.h"
+
+// The stages of plan_call: list the algorithms, cut the call for each, and price them.
+namespace sennit::algorithms {
+
+// A call, with the sizes that planning needs.
+struct Problem {
+  // Throws if the shape does not fit the cluster, or its bytes do not fit 64 bits.
+  Problem(const Cluster& whole_cluster, const Shape& whole_shape);
+
+  // Whether a block takes a piece of every rank's share, rather than a piece of one buffer.
+  bool has_shares() const;
+
+  const Cluster& cluster;
+  const Shape& shape;
+  int ranks;
+  uint64_t element_bytes;
+  uint64_t length = 0;  // the bytes to cut: of the buffer, or of the largest share
+  uint64_t total = 0;   // of the buffer, or of all shares
+  bool empty = false;
+};
+
+// Offers every algorithm that the collective has within `choice`, as a plan that is not cut yet.
+void list_candidates(const Problem& problem, AlgorithmChoice choice, const std::function<void(Plan)>& offer);
+
+// Fills in the blocks and the window. False if the messages cannot be kept within their limit.
+bool cut(const Problem& problem, Plan& plan);
+
+// The nominal time of a plan that is cut, in microseconds.
+double estimate(const Problem& problem, const Plan& plan);
+
+// Whether every sum is formed in one pass over all ranks, in their order.
+constexpr bool keeps_rank_order(Algorithm algorithm) { return algorithm <= Algorithm::kSplit; }
+
+}  // namespace sennit::algorithms

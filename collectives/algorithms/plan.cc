@@ -1,0 +1,78 @@
+#include "collectives/plan.h"
+
+#include <array>
+#include <optional>
+
+#include "base/error.h"
+#include "collectives/algorithms/choice.h"
+#include "collectives/algorithms/tuning.h"
+
+namespace sennit {
+namespace algorithms {
+namespace {
+
+bool is_small_float(DataType type) { return is_float(type) && size_of(type) < sizeof(float); }
+
+// A relayed partial sum is stored in the element type. In these types it can overflow although the average fits, and
+// dividing first would lose the small values instead.
+bool average_needs_one_pass(const Shape& shape) {
+  return shape.op == ReduceOp::kAvg && is_small_float(shape.type) && shape.type != DataType::kBfloat16;
+}
+
+double handicap(const Problem& problem, const Plan& plan) {
+  if (plan.empty || keeps_rank_order(plan.algorithm)) return 1;
+  return reduces(problem.shape.collective) && is_small_float(problem.shape.type) ? kSmallFloatHandicap : kRelayHandicap;
+}
+
+// The cheapest of the plans offered; of equals, the first.
+struct Contest {
+  const Problem& problem;
+  bool rank_order;
+  std::optional<Plan> best;
+  double best_cost = 0;
+
+  void consider(Plan plan) {
+    if (rank_order && !plan.empty && !keeps_rank_order(plan.algorithm)) return;
+    if (!cut(problem, plan)) return;
+    double cost = estimate(problem, plan) * handicap(problem, plan);
+    if (best && cost >= best_cost) return;
+    best = plan;
+    best_cost = cost;
+  }
+};
+
+std::optional<Plan> cheapest(const Problem& problem, AlgorithmChoice choice, bool rank_order) {
+  Contest contest{problem, rank_order, std::nullopt};
+  list_candidates(problem, choice, [&contest](Plan plan) { contest.consider(plan); });
+  return contest.best;
+}
+
+}  // namespace
+}  // namespace algorithms
+
+Plan plan_call(const Cluster& cluster, const Shape& shape, bool rank_order) {
+  algorithms::Problem problem(cluster, shape);
+  if (reduces(shape.collective) && (cluster.deterministic || algorithms::average_needs_one_pass(shape)))
+    rank_order = true;
+  std::optional<Plan> plan = algorithms::cheapest(problem, cluster.algorithm, rank_order);
+  if (!plan) plan = algorithms::cheapest(problem, AlgorithmChoice::kAuto, rank_order);
+  if (!plan) {
+    fail(Fault::kInvalidArgument,
+         "this {} of {} bytes needs more than 2^32 blocks; raise SENNIT_BLOCK_SIZE, or divide it into several calls",
+         name_of(shape.collective), problem.total);
+  }
+  return *plan;
+}
+
+std::string describe(const Plan& plan) {
+  constexpr std::array<std::string_view, 11> kNames = {
+      "local",     "one-shot",           "direct",       "split", "exchange", "radix", "ring", "tree",
+      "two-level", "two-level exchange", "dissemination"};
+  std::string line(kNames.at(static_cast<size_t>(plan.algorithm)));
+  if (plan.radix > 0 && plan.algorithm != Algorithm::kOneShot) line += text(":{}", plan.radix);
+  if (plan.empty) return line + ", no data";
+  if (plan.owners > 1) line += text(" over {} owners", plan.owners);
+  return line + text(", {} block{} of {} bytes", plan.blocks, plan.blocks == 1 ? "" : "s", plan.stride);
+}
+
+}  // namespace sennit
