@@ -1,6 +1,8 @@
 # How sources become objects. Every object is position-independent, so that tests link what the library links.
 OPTIMIZE ?= $(if $(SANITIZE),-O1,-O2)
 CCACHE ?= $(shell command -v ccache)
+# With a base_dir, ccache makes the targets in dependency files relative, and make no longer knows them.
+export CCACHE_BASEDIR :=
 WARNINGS ?= -Wall -Wextra -Wshadow -Werror
 SANITIZER_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 COMMON_FLAGS = $(OPTIMIZE) -g1 -fPIC -pthread -fvisibility=hidden $(WARNINGS) $(SANITIZER_FLAGS) -I. -Iinclude
