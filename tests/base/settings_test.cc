@@ -1,0 +1,108 @@
+#include "base/settings.h"
+
+#include <gtest/gtest.h>
+
+#include <fstream>
+#include <set>
+
+#include "tests/support/fails_with.h"
+#include "tests/support/variables.h"
+
+namespace sennit {
+namespace {
+
+using namespace std::chrono_literals;
+
+Settings parsed(const test::Variables& variables) { return parse_settings(test::lookup_in(variables)); }
+
+TEST(Settings, UnsetAndBlankMeanTheDefaults) {
+  test::Variables blank;
+  for (const SettingRow& row : setting_rows()) blank[std::string(row.name)] = " ";
+  for (const Settings& settings : {parsed({}), parsed(blank)}) {
+    EXPECT_EQ(settings.transport, TransportChoice::kAuto);
+    EXPECT_EQ(settings.startup_limit(), 600s);
+    EXPECT_EQ(settings.silence_limit(), 60s);
+    EXPECT_EQ(settings.ports.first, 0);
+    EXPECT_EQ(settings.rendezvous, "");
+  }
+}
+
+TEST(Settings, EachValueReachesItsField) {
+  Settings settings = parsed({{"SENNIT_TRANSPORT", " TCP\n"},
+                              {"SENNIT_TIMEOUT", "2.5"},
+                              {"SENNIT_PORT_RANGE", "4000-4007"},
+                              {"SENNIT_LOG", "Debug"},
+                              {"SENNIT_ALGORITHM", "radix:4"},
+                              {"SENNIT_BLOCK_SIZE", "4MiB"},
+                              {"SENNIT_TCP_STREAMS", "3"},
+                              {"SENNIT_THREADS", "5"},
+                              {"SENNIT_RENDEZVOUS", "head:1"},
+                              {"NCCL_SOCKET_IFNAME", "^lo"},
+                              {"NCCL_SOCKET_FAMILY", "AF_INET6"},
+                              {"NCCL_HOSTID", "seven"}});
+  EXPECT_EQ(settings.transport, TransportChoice::kTcp);
+  EXPECT_EQ(settings.startup_limit(), 2500ms);
+  EXPECT_EQ(settings.silence_limit(), 2500ms);
+  EXPECT_EQ(std::tuple(settings.ports.first, settings.ports.last), std::tuple(4000, 4007));
+  EXPECT_EQ(settings.log_level, LogLevel::kDebug);
+  EXPECT_EQ(std::tuple(settings.algorithm, settings.radix), std::tuple(AlgorithmChoice::kRadix, 4));
+  EXPECT_EQ(std::tuple(settings.block_size, settings.tcp_streams, settings.threads), std::tuple(4U << 20, 3, 5));
+  EXPECT_EQ(settings.rendezvous + settings.socket_ifname + settings.host_id, "head:1^loseven");
+  EXPECT_EQ(settings.socket_family, AddressFamily::kIpv6);
+  EXPECT_TRUE(parsed({{"SENNIT_DETERMINISTIC", "1"}}).deterministic);
+  EXPECT_FALSE(parsed({{"SENNIT_DETERMINISTIC", "off"}}).deterministic);
+  EXPECT_EQ(parsed({{"SENNIT_PORT_RANGE", "4000"}}).ports.last, 4000);
+}
+
+TEST(Settings, ABadValueIsRefusedByName) {
+  const std::map<std::string, std::vector<std::string>> bad = {
+      {"SENNIT_TRANSPORT", {"udp"}},
+      {"SENNIT_TIMEOUT", {"0", "-1", "nan", "inf", "5s", "1e30"}},
+      {"SENNIT_PORT_RANGE", {"0-5", "9-8", "1-65536", "5-", "-5", "a-b"}},
+      {"SENNIT_LOG", {"loud"}},
+      {"SENNIT_DETERMINISTIC", {"2"}},
+      {"SENNIT_ALGORITHM", {"tree", "radix:1", "radix:", "ring:2"}},
+      {"SENNIT_BLOCK_SIZE", {"-1", "abc", "63", "1T", "1G"}},
+      {"SENNIT_TCP_STREAMS", {"0", "17", "1.5"}},
+      {"SENNIT_THREADS", {"0", "4294967297"}},
+      {"NCCL_SOCKET_FAMILY", {"AF_UNIX"}}};
+  for (const auto& row : bad) {
+    for (const std::string& value : row.second) {
+      EXPECT_TRUE(test::fails_with(
+          [&] {
+            parsed({{row.first, value}});
+          },
+          Fault::kInvalidArgument, {text("{}='{}'", row.first, value), "use "}));
+    }
+  }
+}
+
+TEST(Settings, DeterminismRefusesAnAlgorithmThatCannotGiveIt) {
+  auto with = [](const char* name) { return parsed({{"SENNIT_DETERMINISTIC", "1"}, {"SENNIT_ALGORITHM", name}}); };
+  EXPECT_EQ(with("direct").algorithm, AlgorithmChoice::kDirect);
+  EXPECT_TRUE(test::fails_with([&] { with("ring"); }, Fault::kInvalidArgument, {"=ring", "SENNIT_DETERMINISTIC"}));
+}
+
+TEST(Settings, AnAlgorithmIsWrittenAsItIsRead) {
+  for (const char* name : {"auto", "one-shot", "direct", "radix:8", "ring", "two-level"}) {
+    Settings settings = parsed({{"SENNIT_ALGORITHM", name}});
+    EXPECT_EQ(algorithm_setting(settings.algorithm, settings.radix), name);
+  }
+}
+
+TEST(Settings, TheManualHasExactlyTheRowsOfTheTable) {
+  std::ifstream manual("docs/settings.md");
+  ASSERT_TRUE(manual) << "run from the repository's root";
+  std::set<std::string> written;
+  for (std::string line; std::getline(manual, line);) {
+    if (line.starts_with("| `")) written.insert(line);
+  }
+  for (const SettingRow& row : setting_rows()) {
+    std::string line = text("| `{}` | {} | {} | {} |", row.name, row.values, row.fallback, row.meaning);
+    EXPECT_EQ(written.erase(line), 1) << "docs/settings.md lacks:\n" << line;
+  }
+  for (const std::string& line : written) ADD_FAILURE() << "docs/settings.md should not have:\n" << line;
+}
+
+}  // namespace
+}  // namespace sennit
