@@ -62,6 +62,12 @@ bool CostTable::available(int algorithm, int protocol) const {
   return algorithm < algorithms_ && protocol < protocols_ && cells_[algorithm * protocols_ + protocol] >= 0;
 }
 
+// No two costs are equal, because NCCL's releases break ties differently.
+void CostTable::avoid(int algorithm, int protocol) {
+  constexpr float kAvoided = 1e30F;
+  set(algorithm, protocol, kAvoided * static_cast<float>(1 + algorithm * protocols_ + protocol));
+}
+
 void CostTable::set(int algorithm, int protocol, float cost) {
   if (available(algorithm, protocol)) cells_[algorithm * protocols_ + protocol] = cost;
 }

@@ -19,9 +19,7 @@ class CostTable {
 
   // These leave an unavailable cell alone. An avoided cell can still be chosen, if there is no other.
   void prefer(int algorithm, int protocol) { set(algorithm, protocol, 0); }
-  void avoid(int algorithm, int protocol) { set(algorithm, protocol, kAvoided); }
-
-  static constexpr float kAvoided = 1e30F;
+  void avoid(int algorithm, int protocol);
 
  private:
   void set(int algorithm, int protocol, float cost);
