@@ -79,6 +79,12 @@ uint64_t repeat(const void* element, size_t size) {
   return word;
 }
 
+// From about 2 KiB glibc uses `rep movsb`, which on AMD's Zen 4 can drop to half speed between unequally aligned
+// ranges.
+bool memcpy_is_slow(const void* output, const void* input, size_t bytes) {
+  return bytes >= 2048 && (reinterpret_cast<uintptr_t>(output) - reinterpret_cast<uintptr_t>(input)) % 64 != 0;
+}
+
 }  // namespace
 
 std::span<const Path* const> available_paths() {
@@ -113,10 +119,9 @@ void scale(const Path& path, DataType type, const void* input, const void* facto
 }
 
 void copy(const Path& path, void* output, const void* input, size_t bytes, Store store) {
-  if (bytes == 0) return;
-  if (store == Store::kStreaming) {
-    path.stream_copy(static_cast<std::byte*>(output), static_cast<const std::byte*>(input), bytes);
-  } else {
+  if (store == Store::kStreaming || memcpy_is_slow(output, input, bytes)) {
+    reduce(path, {.type = DataType::kUint8, .store = store}, {&input, 1}, bytes, output);
+  } else if (bytes > 0) {
     std::memcpy(output, input, bytes);
   }
 }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstring>
 #include <type_traits>
 
 #include "kernels/accumulator.h"
@@ -19,7 +18,7 @@ inline constexpr size_t kPrefetchBytes = 512;
 // More inputs than this, read side by side, would overflow a set of the first-level cache.
 inline constexpr size_t kMostStreams = 8;
 // Of accumulators, on the stack.
-inline constexpr size_t kTileBytes = 8192;
+inline constexpr size_t kTileBytes = 16384;
 
 SENNIT_INLINE size_t lesser(size_t a, size_t b) { return a < b ? a : b; }
 SENNIT_INLINE size_t bytes_to_next_line(const std::byte* at) { return -reinterpret_cast<uintptr_t>(at) % kLineBytes; }
@@ -27,8 +26,8 @@ SENNIT_INLINE size_t whole_lines(size_t bytes) { return bytes - bytes % kLineByt
 SENNIT_INLINE const std::byte* advance(const void* base, size_t at) { return static_cast<const std::byte*>(base) + at; }
 
 // Stays inside the range: the lines past it may belong to another core.
-SENNIT_INLINE void prefetch_ahead(const void* input, size_t at, size_t end) {
-  __builtin_prefetch(advance(input, lesser(at + kPrefetchBytes, end - 1)));
+SENNIT_INLINE void prefetch_ahead(const void* const* inputs, size_t input_count, size_t at, size_t end) {
+  for (size_t i = 0; i < input_count; ++i) __builtin_prefetch(advance(inputs[i], lesser(at + kPrefetchBytes, end - 1)));
 }
 
 // Where results go. The loops hold it by value, or each store could alias it and its fields would be read again.
@@ -49,6 +48,9 @@ class Reducer {
   }
 
  private:
+  // copy() is a sum of bytes from one input.
+  static constexpr bool kCopies = std::is_same_v<Accumulator, IntegerAccumulator<Isa, uint8_t, ReduceOp::kSum>>;
+
   [[gnu::noinline]] static void long_range(const Job& job) {
     // If no element starts a line, the body is unaligned and cannot stream.
     const bool aligned = bytes_to_next_line(job.output) % kElementBytes == 0;
@@ -56,7 +58,10 @@ class Reducer {
     const size_t end = begin + whole_lines(job.bytes - begin);
     const Sink sink{job.output, job.echo, job.divisor, aligned && job.store == Store::kStreaming};
     if (begin > 0) edge(job, 0, begin);
-    if (job.input_count == 2) {
+    if (kCopies && job.input_count == 1) {
+      const void* const only[] = {job.inputs[0]};
+      side_by_side(only, 1, sink, begin, end);
+    } else if (job.input_count == 2) {
       const void* const pair[] = {job.inputs[0], job.inputs[1]};
       side_by_side(pair, 2, sink, begin, end);
     } else if (job.input_count <= kMostStreams) {
@@ -89,7 +94,7 @@ class Reducer {
 
   SENNIT_INLINE void side_by_side(const void* const* inputs, size_t input_count, Sink sink, size_t begin, size_t end) {
     for (size_t line = begin; line < end; line += kLineBytes) {
-      for (size_t i = 0; i < input_count; ++i) prefetch_ahead(inputs[i], line, end);
+      prefetch_ahead(inputs, input_count, line, end);
 #pragma GCC unroll 2
       for (size_t within = 0; within < kLineBytes; within += Isa::kBytes) {
         emit(sink, line + within, accumulate(inputs, input_count, line + within));
@@ -97,23 +102,25 @@ class Reducer {
     }
   }
 
-  // Reads a stretch of one input at a time into a tile of accumulators, and meanwhile fetches the next input's.
+  // Reads kMostStreams inputs at a time into a tile of accumulators.
   [[gnu::noinline]] static void tiled(const void* const* inputs, size_t input_count, Sink sink, size_t begin,
                                       size_t end) {
     constexpr size_t kVectors = kTileBytes / sizeof(Accumulator);
     Accumulator tile[kVectors];
-    for (size_t at = begin; at < end; at += kVectors * Isa::kBytes) {
-      const size_t vectors = lesser(kVectors, (end - at) / Isa::kBytes);
-      for (size_t v = 0; v < vectors; ++v) tile[v] = accumulate(inputs, 1, at + v * Isa::kBytes);
-      for (size_t i = 1; i < input_count; ++i) {
-        const std::byte* input = advance(inputs[i], at);
-        const std::byte* next = advance(inputs[lesser(i + 1, input_count - 1)], at);
+    for (size_t base = begin; base < end; base += kVectors * Isa::kBytes) {
+      const size_t vectors = lesser(kVectors, (end - base) / Isa::kBytes);
+      for (size_t first = 0; first < input_count; first += kMostStreams) {
+        const size_t last = lesser(first + kMostStreams, input_count);
         for (size_t v = 0; v < vectors; ++v) {
-          __builtin_prefetch(next + v * Isa::kBytes);
-          Accumulator::add(tile[v], load<Raw<Isa>>(input + v * Isa::kBytes));
+          const size_t at = base + v * Isa::kBytes;
+          if (v % (kLineBytes / Isa::kBytes) == 0) prefetch_ahead(inputs + first, last - first, at, end);
+          Accumulator sum = first == 0 ? accumulate(inputs, 1, at) : tile[v];
+          for (size_t i = first == 0 ? 1 : first; i < last; ++i)
+            Accumulator::add(sum, load<Raw<Isa>>(advance(inputs[i], at)));
+          tile[v] = sum;
         }
       }
-      for (size_t v = 0; v < vectors; ++v) emit(sink, at + v * Isa::kBytes, tile[v]);
+      for (size_t v = 0; v < vectors; ++v) emit(sink, base + v * Isa::kBytes, tile[v]);
     }
   }
 
@@ -134,23 +141,6 @@ class Reducer {
     if (sink.echo != nullptr) store(sink.echo + at, result);
   }
 };
-
-template <class Isa>
-void stream_copy(std::byte* output, const std::byte* input, size_t bytes) {
-  const size_t begin = bytes < kShortestBody ? bytes : bytes_to_next_line(output);
-  const size_t end = begin + whole_lines(bytes - begin);
-  std::memcpy(output, input, begin);
-  if (begin == bytes) return;
-  for (size_t line = begin; line < end; line += kLineBytes) {
-    prefetch_ahead(input, line, end);
-#pragma GCC unroll 4
-    for (size_t within = 0; within < kLineBytes; within += Isa::kBytes) {
-      Isa::stream(output + line + within, load<Raw<Isa>>(input + line + within));
-    }
-  }
-  std::memcpy(output + end, input + end, bytes - end);
-  Isa::fence();
-}
 
 template <class Isa, class Integer, ReduceOp kOp>
 consteval Path::Kernel integer_kernel() {
@@ -185,7 +175,7 @@ consteval void add_kernels(Path& path) {
 
 template <class Isa>
 consteval Path make_path(std::string_view name) {
-  Path path{.name = name, .kernels = {}, .stream_copy = stream_copy<Isa>};
+  Path path{.name = name, .kernels = {}};
   add_kernels<Isa, ReduceOp::kSum>(path);
   add_kernels<Isa, ReduceOp::kProd>(path);
   add_kernels<Isa, ReduceOp::kMax>(path);

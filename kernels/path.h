@@ -26,7 +26,6 @@ struct Path {
 
   std::string_view name;
   Kernel kernels[kDataTypes][kReduceOps];
-  void (*stream_copy)(std::byte* output, const std::byte* input, size_t bytes);
 };
 
 extern const Path kPortablePath;

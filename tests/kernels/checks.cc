@@ -74,9 +74,9 @@ void every_short_length(const Path& path) {
 
 void random_shapes(const Path& path) {
   for_each_reduction([&](Reduction how, Random& random) {
-    for (size_t trial = 0; trial < (full_run() ? 240 : 12); ++trial) {
-      const size_t inputs = 1 + trial % 12;
-      const size_t count = random() % 20000 / size_of(how.type) / (1 + trial % 3);
+    for (size_t trial = 0; trial < (full_run() ? 96 : 12); ++trial) {
+      const size_t inputs = std::array{1, 2, 3, 4, 5, 7, 8, 9, 10, 16, 17, 25}[trial % 12];
+      const size_t count = random() % 40000 / size_of(how.type) / (1 + trial % 3);
       how.divisor = inputs;
       const auto kind = inputs > 4 && random() % 2 == 0 ? tame_elements : wild_elements;
       check_anywhere(path, how, draw(kind, how.type, inputs, count, random), random);
