@@ -12,6 +12,7 @@ endef
 $(eval $(call suite,base,$(BASE_OBJECTS)))
 $(eval $(call suite,kernels,$(KERNELS_OBJECTS)))
 $(eval $(call suite,net,$(NET_OBJECTS)))
+$(eval $(call suite,planner,$(call objects_of,$(call sources_in,collectives/algorithms)) $(BASE_OBJECTS)))
 $(eval $(call suite,collectives,$(COLLECTIVES_OBJECTS)))
 $(eval $(call suite,plugin,$(PLUGIN_OBJECTS)))
 $(eval $(call suite,contract,| library))

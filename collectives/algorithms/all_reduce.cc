@@ -6,9 +6,7 @@ namespace {
 void direct_all_reduce(Builder& build, Data input, Data output) {
   // Rank 0's part of block 0 is never empty, so its result already tells every rank that all have started.
   build.keep_empty_messages(false);
-  int owners = build.plan().owners;
-  auto first_owner = static_cast<int>(uint64_t{build.block()} * owners % build.size());
-  Parts parts(input.bytes, build.element_bytes(), build.size(), owners, owners < build.size() ? first_owner : 0);
+  Parts parts(input.bytes, build.element_bytes(), build.size(), build.plan().owners);
   Target target = total_into(output.slice(parts.of(build.rank())), true);
   Data own = direct_reduce_scatter(build, build.everyone(), parts, input, target);
   direct_all_gather(build, build.everyone(), parts, own, output);

@@ -47,7 +47,7 @@ Builder::Builder(const Cluster& cluster, const Shape& shape, const Plan& plan, i
 }
 
 Data Builder::scratch(uint64_t bytes) {
-  uint64_t offset = round_up(schedule_.scratch_bytes, bytes >= kCacheLine ? kCacheLine : sizeof(uint64_t));
+  uint64_t offset = round_up(schedule_.scratch_bytes, cutting_unit(bytes, sizeof(uint64_t)));
   schedule_.scratch_bytes = offset + bytes;
   return {{Space::kScratch, offset}, bytes};
 }

@@ -54,6 +54,9 @@ class Builder {
   uint32_t block() const { return block_; }
   uint64_t element_bytes() const { return size_of(shape_.type); }
   Team everyone() const { return {size(), rank_, {}, {}}; }
+  // A rank's place when all are listed host after host, and the team in that order.
+  int position_of(int rank) const { return layout().hosts == 1 ? rank : layout().position_of[rank]; }
+  Team everyone_by_host() const { return {size(), position_of(rank_), layout().by_host, {}}; }
 
   // This block's piece of a buffer or a share of `count` elements.
   Extent piece_of(uint64_t count) const { return piece_at(count * element_bytes(), plan_.stride, block_); }

@@ -32,7 +32,7 @@ class Estimate {
   double total() {
     add_phases();
     double in_flight = static_cast<double>(plan_.window_bytes) / static_cast<double>(plan_.block_bytes);
-    double each = std::max({core_, kernel_, wire_, first_ / in_flight});
+    double each = std::max({core_, kernel_, wire_, held_ / in_flight});
     return handshake_ + first_ + (plan_.blocks - 1) * each;
   }
 
@@ -56,7 +56,7 @@ class Estimate {
     if (remote == 0 || layout_.across_hosts != LinkKind::kNetwork) return 0;
     double senders = phase.reach == Reach::kAcrossHosts ? plan_.owners : per_host();
     senders = std::clamp(phase.mean * ranks_ / phase.peak, 1.0, senders);
-    double rate = (layout_.speed_mbps > 0 ? layout_.speed_mbps : kUnknownSpeedMbps) / 8.0;
+    double rate = (layout_.speed_mbps > 0 ? layout_.speed_mbps : kUnknownSpeedMbps) * kUsableSpeed / 8;
     return phase.peak * std::max(senders * remote, 1.0) * phase.bytes / rate;
   }
 
@@ -73,7 +73,9 @@ class Estimate {
         std::lerp(near.latency, far.latency, phase.reach == Reach::kNextInRing ? remote : std::ceil(remote));
     if (layout_.ranks_per_core > 1) latency += kContextSwitch;
 
-    first_ += phase.rounds * (latency + std::max({core, kernel, wire}));
+    double round = latency + std::max({core, kernel, wire});
+    first_ += phase.rounds * round;
+    held_ += (phase.relayed && problem_.shape.collective != Collective::kAllReduce ? 2 : phase.rounds) * round;
     kernel_ += phase.rounds * kernel;
     core_ += (phase.relayed ? 1 : phase.rounds) * core;
     wire_ += (phase.relayed ? 1 : phase.rounds) * wire;
@@ -105,9 +107,13 @@ class Estimate {
 
   void tree(double bytes, int children, bool reducing) {
     double depth = 0;
-    for (double covered = 1, width = 1; covered < ranks_; covered += width, ++depth) width *= children;
-    add({bytes, 1.0 * children, depth > 1 ? 1.0 : 0.0, (ranks_ - 1) / ranks_ / depth, reducing, Reach::kAnywhere, depth,
-         true});
+    for (int64_t covered = 1, width = 1; covered < problem_.ranks; covered += width) {
+      width *= children;
+      ++depth;
+    }
+    double mean = (ranks_ - 1) / ranks_ / depth;
+    Reach reach = children == 1 ? Reach::kNextInRing : Reach::kAnywhere;
+    add({bytes, static_cast<double>(children), depth > 1 ? 1.0 : 0.0, mean, reducing, reach, depth, true});
   }
 
   // The other direction of a rooted call, which only block 0 has.
@@ -183,7 +189,8 @@ class Estimate {
   double ranks_;
   double handshake_ = 0;
   double first_ = 0;  // a block by itself
-  // What a block takes of each resource.
+  double held_ = 0;   // how long it keeps its place in a window
+                      // What a block takes of each resource.
   double core_ = 0;
   double kernel_ = 0;
   double wire_ = 0;

@@ -19,7 +19,17 @@ bool average_needs_one_pass(const Shape& shape) {
   return shape.op == ReduceOp::kAvg && is_small_float(shape.type) && shape.type != DataType::kBfloat16;
 }
 
+// Fewer owners save messages only while each owner's part fits in one.
+bool is_lopsided(const Problem& problem, const Plan& plan) {
+  if (problem.shape.collective != Collective::kAllReduce || plan.blocks == 1) return false;
+  if (plan.algorithm == Algorithm::kDirect) return plan.owners < problem.ranks;
+  bool two_levels = plan.algorithm == Algorithm::kTwoLevel || plan.algorithm == Algorithm::kTwoLevelExchange;
+  return two_levels && plan.owners < problem.cluster.layout.fewest_per_host;
+}
+
 double handicap(const Problem& problem, const Plan& plan) {
+  int peers = keeps_rank_order(plan.algorithm) ? problem.ranks : plan.radix;
+  if (peers > kManyPeers) return kManyPeersHandicap;
   if (plan.empty || keeps_rank_order(plan.algorithm)) return 1;
   return reduces(problem.shape.collective) && is_small_float(problem.shape.type) ? kSmallFloatHandicap : kRelayHandicap;
 }
@@ -33,7 +43,7 @@ struct Contest {
 
   void consider(Plan plan) {
     if (rank_order && !plan.empty && !keeps_rank_order(plan.algorithm)) return;
-    if (!cut(problem, plan)) return;
+    if (!cut(problem, plan) || is_lopsided(problem, plan)) return;
     double cost = estimate(problem, plan) * handicap(problem, plan);
     if (best && cost >= best_cost) return;
     best = plan;
@@ -52,8 +62,9 @@ std::optional<Plan> cheapest(const Problem& problem, AlgorithmChoice choice, boo
 
 Plan plan_call(const Cluster& cluster, const Shape& shape, bool rank_order) {
   algorithms::Problem problem(cluster, shape);
-  if (reduces(shape.collective) && (cluster.deterministic || algorithms::average_needs_one_pass(shape)))
+  if (reduces(shape.collective) && (cluster.deterministic || algorithms::average_needs_one_pass(shape))) {
     rank_order = true;
+  }
   std::optional<Plan> plan = algorithms::cheapest(problem, cluster.algorithm, rank_order);
   if (!plan) plan = algorithms::cheapest(problem, AlgorithmChoice::kAuto, rank_order);
   if (!plan) {

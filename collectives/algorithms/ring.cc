@@ -5,18 +5,12 @@
 namespace sennit::algorithms {
 namespace {
 
-Team ring_of(const Builder& build) {
-  const Layout& layout = build.layout();
-  if (layout.hosts == 1) return build.everyone();
-  return {build.size(), layout.position_of[build.rank()], layout.by_host, {}};
-}
-
 int rank_at(const Team& ring, int distance) { return ring.rank(ring.neighbour(distance)); }
 
 }  // namespace
 
 Data ring_reduce_scatter(Builder& build, const Parts& parts, Data input, const Target& target) {
-  Team ring = ring_of(build);
+  Team ring = build.everyone_by_host();
   Data sum = input.slice(parts.of(rank_at(ring, -1)));
   for (int hop = 1; hop < ring.size; ++hop) {
     uint32_t tag = kFirstRingTag + hop;
@@ -30,7 +24,7 @@ Data ring_reduce_scatter(Builder& build, const Parts& parts, Data input, const T
 }
 
 void ring_all_gather(Builder& build, const Parts& parts, Data own, Data output) {
-  Team ring = ring_of(build);
+  Team ring = build.everyone_by_host();
   Data newest = own;
   for (int hop = 1; hop < ring.size; ++hop) {
     uint32_t tag = kFirstRingTag + ring.size + hop;

@@ -29,8 +29,9 @@ Extent piece_for(const Builder& build, int rank) {
 void split_broadcast(Builder& build, Data input, Data output) {
   int root = build.shape().root;
   Parts parts = parts_of_others(build, input.bytes);
-  if (is_root(build))
+  if (is_root(build)) {
     for_each_other(build, [&](int peer) { build.send(peer, kOutwardTag, input.slice(parts.of(peer))); });
+  }
   // The others hear from each other anyway; only the root needs telling.
   tree_reduce(build, tree_of(build), no_data(), partial_sum());
   if (is_root(build)) return;
@@ -98,8 +99,9 @@ void reduce(Builder& build) {
     return;
   }
   collect_and_release(build, [&] {
-    if (build.plan().algorithm == Algorithm::kTree)
+    if (build.plan().algorithm == Algorithm::kTree) {
       return tree_reduce(build, tree_of(build), input, total_into(output)).ready;
+    }
     Parts whole(block.bytes, build.element_bytes(), build.size(), 1, build.shape().root);
     return direct_reduce_scatter(build, build.everyone(), whole, input, total_into(output)).ready;
   });

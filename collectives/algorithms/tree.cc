@@ -1,5 +1,6 @@
-// Tree: a heap of the ranks, counted from the root. A rank adds its children's sums to its own input, or passes its
-// parent's data on. log_k(n) rounds and n - 1 messages in all. With n - 1 children it is a star, with one a chain.
+// Tree: a heap of the ranks, counted host after host from the root. A rank adds its children's sums to its own input,
+// or passes its parent's data on. log_k(n) rounds and n - 1 messages in all. With n - 1 children it is a star, with one
+// a chain.
 #include "collectives/algorithms/phases.h"
 
 namespace sennit::algorithms {
@@ -8,22 +9,27 @@ namespace {
 class Node {
  public:
   Node(const Builder& build, Tree tree)
-      : tree_(tree), size_(build.size()), index_((build.rank() - tree.root + size_) % size_) {}
+      : team_(build.everyone_by_host()),
+        children_(tree.children),
+        root_(build.position_of(tree.root)),
+        index_(team_.neighbour(-root_)) {}
 
   bool is_root() const { return index_ == 0; }
-  int parent() const { return rank_at((index_ - 1) / tree_.children); }
+  int parent() const { return rank_at((index_ - 1) / children_); }
 
   template <class Visit>
   void for_each_child(Visit visit) const {
-    int64_t first = index_ * tree_.children + 1;
-    for (int64_t child = first; child < std::min(first + tree_.children, size_); ++child) visit(rank_at(child));
+    int64_t first = index_ * children_ + 1;
+    for (int64_t child = first; child < std::min<int64_t>(first + children_, team_.size); ++child)
+      visit(rank_at(child));
   }
 
  private:
-  int rank_at(int64_t index) const { return static_cast<int>((index + tree_.root) % size_); }
+  int rank_at(int64_t index) const { return team_.rank(static_cast<int>((index + root_) % team_.size)); }
 
-  Tree tree_;
-  int64_t size_;
+  Team team_;
+  int children_;
+  int root_;
   int64_t index_;
 };
 

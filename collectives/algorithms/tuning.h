@@ -34,10 +34,14 @@ constexpr double kReduceRate = 20000;  // per byte of each operand
 constexpr double kCopyRate = 10000;    // within a rank
 constexpr double kContextSwitch = 5;   // per round, where ranks outnumber cores
 constexpr int32_t kUnknownSpeedMbps = 10000;
+constexpr double kUsableSpeed = 0.5;  // of a NIC's nominal speed: the path behind it is often shared or slower
 
 // How much dearer an algorithm counts if it relays data, and if it also rounds small floats more than once.
 constexpr double kRelayHandicap = 1.1;
 constexpr double kSmallFloatHandicap = 1.5;
+// And if it needs connections to very many peers.
+constexpr int kManyPeers = 128;
+constexpr double kManyPeersHandicap = 1.5;
 
 constexpr uint64_t kScratchBytes = 4 * kMiB;  // per block
 constexpr uint64_t kMostBlocksInWindow = 64;
