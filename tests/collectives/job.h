@@ -1,0 +1,85 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <chrono>
+#include <functional>
+#include <initializer_list>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "sennit.h"
+#include "tests/support/variables.h"
+
+// Jobs whose ranks are threads of the test.
+namespace sennit::test {
+
+// How long any one job or wait may take. Generous, since the tests also run under sanitizers on busy machines.
+std::chrono::seconds patience();
+
+// Polls until `condition` holds, and returns false if patience runs out first.
+bool eventually(const std::function<bool()>& condition);
+
+// Sets variables for its lifetime.
+class ScopedEnvironment {
+ public:
+  explicit ScopedEnvironment(const Variables& variables);
+  ScopedEnvironment(const ScopedEnvironment&) = delete;
+  ScopedEnvironment& operator=(const ScopedEnvironment&) = delete;
+  ~ScopedEnvironment();
+
+ private:
+  std::map<std::string, std::optional<std::string>> before_;
+};
+
+class Job;
+
+struct Rank {
+  int rank = 0;
+  int size = 0;
+  sennit_group* group = nullptr;    // null if the start failed
+  sennit_status start = SENNIT_OK;  // of sennit_init_with_exchange
+  Job* job = nullptr;
+
+  // A barrier of the threads, without sennit.
+  void meet() const;
+
+  // Otherwise the group is destroyed when the rank's function returns.
+  void destroy_group();
+};
+
+struct JobSpec {
+  int size = 2;
+  Variables settings{};
+  std::map<int, Variables> settings_of_rank{};
+  bool may_fail_to_start = false;
+};
+
+// Runs `body` on every rank. If one gives up or patience runs out, the groups are aborted and the test fails.
+void run_job(const JobSpec& spec, const std::function<void(Rank&)>& body);
+
+// Fails the test, aborts the job's groups and ends the calling rank.
+[[noreturn]] void give_up(const std::string& why, const char* file = __builtin_FILE(), int line = __builtin_LINE());
+
+// Gives up unless the call succeeded.
+void must(sennit_status status, const char* file = __builtin_FILE(), int line = __builtin_LINE());
+
+using Words = std::initializer_list<std::string_view>;
+
+testing::AssertionResult mentions(std::string_view message, Words words);
+
+// Whether a call ended with `expected`, and this thread's last error has all the words.
+testing::AssertionResult fails_with(sennit_status status, sennit_status expected, Words words = {});
+
+// A suite that runs once for each value of SENNIT_TRANSPORT.
+class OverTransport : public testing::TestWithParam<const char*> {
+ protected:
+  static JobSpec ranks(int size, Variables settings = {});
+};
+
+#define INSTANTIATE_OVER_TRANSPORTS(suite) \
+  INSTANTIATE_TEST_SUITE_P(, suite, testing::Values("tcp", "shm"), [](const auto& each) { return each.param; })
+
+}  // namespace sennit::test

@@ -1,0 +1,18 @@
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+
+#include "base/settings.h"
+#include "tests/collectives/script.h"
+
+int main(int count, char** arguments) {
+  using namespace sennit;
+  if (count > 1 && arguments[1] == test::kScriptFlag) return test::run_script(std::span(arguments, count).subspan(2));
+
+  for (const SettingRow& row : setting_rows()) {
+    if (row.name != "SENNIT_LOG") unsetenv(std::string(row.name).c_str());
+  }
+  setenv("NCCL_SOCKET_IFNAME", "lo", 1);
+  testing::InitGoogleTest(&count, arguments);
+  return RUN_ALL_TESTS();
+}
