@@ -58,8 +58,7 @@ sennit_group* start_at_rendezvous(const net::Launch& launch) {
     settings = read_settings();
     member = make_member(settings, mine);
   } catch (...) {
-    std::string reason = current_error().what();
-    guarded([&] { net::withdraw(launch, settings, reason); });  // the first failure is the one to report
+    net::withdraw(launch, settings, current_error().what());
     throw;
   }
 

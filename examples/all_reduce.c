@@ -1,6 +1,6 @@
 /* Averages a "gradient" over all ranks in the background, while a small urgent all-reduce overtakes it.
  *
- *   mpirun -np 4 -x SENNIT_RENDEZVOUS=127.0.0.1:29400 build/bin/all_reduce_example
+ *   mpirun -np 4 build/bin/all_reduce_example
  *
  * torchrun and srun work too. Without a launcher there is one rank. */
 #include <sennit.h>
