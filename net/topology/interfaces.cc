@@ -40,8 +40,6 @@ class NameFilter {
   std::vector<std::string> names_;
 };
 
-bool running(const InterfaceAddress& entry) { return (entry.flags & IFF_UP) != 0 && (entry.flags & IFF_RUNNING) != 0; }
-
 bool in_family(const IpAddress& address, AddressFamily family) {
   return family == AddressFamily::kAny || address.v6 == (family == AddressFamily::kIpv6);
 }
@@ -51,7 +49,7 @@ bool in_family(const IpAddress& address, AddressFamily family) {
   for (const InterfaceAddress& entry : all) {
     const char* flaw = entry.address.is_link_local() ? ", link-local" : "";
     append_listed(existing, text("{} ({}{})", printable(entry.label), entry.address.to_string(),
-                                 running(entry) ? flaw : ", down"));
+                                 entry.running() ? flaw : ", down"));
   }
   if (existing.empty()) existing = "no interface with an address";
   std::string asked;
@@ -68,6 +66,8 @@ bool in_family(const IpAddress& address, AddressFamily family) {
 }
 
 }  // namespace
+
+bool InterfaceAddress::running() const { return (flags & IFF_UP) != 0 && (flags & IFF_RUNNING) != 0; }
 
 std::vector<InterfaceAddress> list_interface_addresses() {
   ifaddrs* first = nullptr;
@@ -88,18 +88,25 @@ std::vector<InterfaceAddress> list_interface_addresses() {
   return all;
 }
 
-std::vector<InterfaceAddress> select_addresses(std::span<const InterfaceAddress> all, const Settings& settings) {
+std::vector<InterfaceAddress> allowed_addresses(std::span<const InterfaceAddress> all, const Settings& settings) {
   NameFilter filter(settings.socket_ifname);
-  std::vector<InterfaceAddress> chosen;
+  std::vector<InterfaceAddress> allowed;
   for (const InterfaceAddress& entry : all) {
-    bool usable = running(entry) && !entry.address.is_link_local();
-    if (usable && in_family(entry.address, settings.socket_family) && filter.allows(entry.label)) {
-      chosen.push_back(entry);
+    const IpAddress& address = entry.address;
+    if (!address.is_link_local() && in_family(address, settings.socket_family) && filter.allows(entry.label)) {
+      allowed.push_back(entry);
     }
   }
+  return allowed;
+}
+
+std::vector<InterfaceAddress> select_addresses(std::span<const InterfaceAddress> all, const Settings& settings) {
+  std::vector<InterfaceAddress> chosen = allowed_addresses(all, settings);
+  std::erase_if(chosen, [](const InterfaceAddress& entry) { return !entry.running(); });
   if (chosen.empty()) fail_unmatched(all, settings);
   auto loopback = [](const InterfaceAddress& entry) { return entry.address.is_loopback(); };
-  if (!filter.asks_by_name() && !std::ranges::all_of(chosen, loopback)) std::erase_if(chosen, loopback);
+  bool named = NameFilter(settings.socket_ifname).asks_by_name();
+  if (!named && !std::ranges::all_of(chosen, loopback)) std::erase_if(chosen, loopback);
   return chosen;
 }
 

@@ -16,13 +16,16 @@ struct InterfaceAddress {
   IpAddress address;
 
   std::string interface() const { return label.substr(0, label.find(':')); }
+  bool running() const;
 };
 
 // All that the kernel has, usable or not.
 std::vector<InterfaceAddress> list_interface_addresses();
 
-// Those that are running, not link-local, and allowed by NCCL_SOCKET_IFNAME and NCCL_SOCKET_FAMILY. Loopback stays
-// only if it is named or alone. Throws if none is left.
+// Those that are not link-local, and that NCCL_SOCKET_IFNAME and NCCL_SOCKET_FAMILY allow.
+std::vector<InterfaceAddress> allowed_addresses(std::span<const InterfaceAddress> all, const Settings& settings);
+
+// The allowed ones that are running. Loopback stays only if it is named or alone. Throws if none is left.
 std::vector<InterfaceAddress> select_addresses(std::span<const InterfaceAddress> all, const Settings& settings);
 
 }  // namespace sennit::net

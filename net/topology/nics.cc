@@ -24,7 +24,6 @@ constexpr int kMostLayers = 8;
 
 struct Candidate {
   Nic nic;
-  unsigned flags = 0;
   Backing backing = Backing::kDoubtful;
   bool default_route = false;
 
@@ -80,9 +79,11 @@ void locate(Nic& nic, const std::string& root, const std::string& carrier, const
   if (!nic.pci_path.empty()) nic.numa_node = static_cast<int>(read_integer(nic.pci_path + "/numa_node").value_or(-1));
 }
 
-Backing backing_without_device(const Candidate& candidate, const std::string& folder) {
-  if (candidate.nic.loopback) return Backing::kLoopback;
-  bool no_neighbours = (candidate.flags & (IFF_NOARP | IFF_POINTOPOINT | IFF_LOOPBACK)) != 0;
+Backing backing_of(const InterfaceAddress& entry, const std::string& root) {
+  if (entry.address.is_loopback()) return Backing::kLoopback;
+  if (!interface_with_device(root, entry.interface()).empty()) return Backing::kDevice;
+  std::string folder = folder_of(root, entry.interface());
+  bool no_neighbours = (entry.flags & (IFF_NOARP | IFF_POINTOPOINT | IFF_LOOPBACK)) != 0;
   bool doubtful = no_neighbours || has_entry(folder, "bridge") || has_entry(folder, "tun_flags");
   return doubtful ? Backing::kDoubtful : Backing::kVirtualLink;
 }
@@ -92,7 +93,6 @@ void examine(Candidate& candidate, const std::string& root, const std::function<
   std::string folder = folder_of(root, nic.name);
   std::string carrier = interface_with_device(root, nic.name);
   nic.speed_mbps = speed_of(folder);
-  candidate.backing = carrier.empty() ? backing_without_device(candidate, folder) : Backing::kDevice;
   nic.doubtful = candidate.backing == Backing::kDoubtful;
   if (carrier.empty()) return;
   // A bridge reports its fastest port, which may be a container's veth.
@@ -115,7 +115,7 @@ std::vector<std::string> interfaces_with_default_route(const std::string& root) 
 }
 
 // A routable address on lo, as hosts in routed fabrics have, makes a NIC apart from loopback.
-std::vector<Candidate> group_by_interface(std::span<const InterfaceAddress> addresses) {
+std::vector<Candidate> group_by_interface(std::span<const InterfaceAddress> addresses, const std::string& root) {
   std::vector<Candidate> candidates;
   for (const InterfaceAddress& entry : addresses) {
     auto found = std::ranges::find_if(candidates, [&](const Candidate& candidate) {
@@ -125,7 +125,7 @@ std::vector<Candidate> group_by_interface(std::span<const InterfaceAddress> addr
     candidate.nic.name = entry.interface();
     candidate.nic.loopback = entry.address.is_loopback();
     candidate.nic.addresses.push_back(entry.address);
-    candidate.flags = entry.flags;
+    candidate.backing = backing_of(entry, root);
   }
   return candidates;
 }
@@ -146,7 +146,7 @@ std::string describe(const Candidate& candidate) {
 
 std::vector<Nic> rank_nics(std::span<const InterfaceAddress> addresses, const std::string& root,
                            const std::function<const Locality&()>& locality) {
-  std::vector<Candidate> candidates = group_by_interface(addresses);
+  std::vector<Candidate> candidates = group_by_interface(addresses, root);
   std::vector<std::string> routed = interfaces_with_default_route(root);
   for (Candidate& candidate : candidates) {
     examine(candidate, root, locality);
@@ -161,6 +161,16 @@ std::vector<Nic> rank_nics(std::span<const InterfaceAddress> addresses, const st
   }
   log(LogLevel::kInfo, "interfaces, best first: {}", summary);
   return nics;
+}
+
+std::string interface_to_wait_for(std::span<const InterfaceAddress> addresses, const std::string& root) {
+  std::string down;
+  for (const InterfaceAddress& entry : addresses) {
+    if (backing_of(entry, root) >= Backing::kDoubtful) continue;
+    if (entry.running()) return "";
+    down = entry.interface();
+  }
+  return down;
 }
 
 }  // namespace sennit::net

@@ -16,4 +16,7 @@ namespace sennit::net {
 std::vector<Nic> rank_nics(std::span<const InterfaceAddress> addresses, const std::string& root,
                            const std::function<const Locality&()>& locality);
 
+// An interface that would be a sound NIC but is down, if no sound one is running. Otherwise empty.
+std::string interface_to_wait_for(std::span<const InterfaceAddress> addresses, const std::string& root);
+
 }  // namespace sennit::net

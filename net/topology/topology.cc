@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "base/hash.h"
 #include "net/topology/cores.h"
@@ -16,6 +17,9 @@
 namespace sennit::net {
 namespace {
 
+constexpr Duration kLinkWait = std::chrono::seconds(10);
+constexpr Duration kLinkPoll = std::chrono::milliseconds(100);
+
 std::string host_name() {
   utsname names{};
   return uname(&names) == 0 ? names.nodename : "unknown";
@@ -25,6 +29,19 @@ std::string host_name() {
 uint64_t network_namespace() {
   struct stat status {};
   return stat("/proc/thread-self/ns/net", &status) == 0 ? status.st_ino : 0;
+}
+
+// The NICs are chosen once, so a link that flaps just now would otherwise be lost to the whole job.
+std::vector<InterfaceAddress> addresses_once_a_link_is_up(const Settings& settings) {
+  Time give_up = Clock::now() + std::min(kLinkWait, settings.startup_limit());
+  for (bool warned = false;; std::this_thread::sleep_for(kLinkPoll)) {
+    std::vector<InterfaceAddress> all = list_interface_addresses();
+    std::string down = interface_to_wait_for(allowed_addresses(all, settings), "");
+    if (down.empty() || Clock::now() >= give_up) return all;
+    if (!std::exchange(warned, true)) {
+      log(LogLevel::kWarn, "{} is down, so start-up waits a moment; NCCL_SOCKET_IFNAME=^{} skips it", down, down);
+    }
+  }
 }
 
 }  // namespace
@@ -39,7 +56,8 @@ Host discover_host(const Settings& settings) {
   int mask = cores_in_mask();
   host.cores = std::min(mask, cores_in_quota("").value_or(mask));
   host.kernel_cores = std::max(mask, static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)));
-  host.nics = rank_nics(select_addresses(list_interface_addresses(), settings), "", Locality::of_this_machine);
+  std::vector<InterfaceAddress> addresses = select_addresses(addresses_once_a_link_is_up(settings), settings);
+  host.nics = rank_nics(addresses, "", Locality::of_this_machine);
   return host;
 }
 

@@ -32,6 +32,7 @@ struct Host {
 };
 
 // Applies NCCL_SOCKET_IFNAME and NCCL_SOCKET_FAMILY. Throws if they match nothing, listing what exists.
+// Waits up to 10 s if every sound interface that has an address is down.
 Host discover_host(const Settings& settings);
 
 // Keeps the calling thread on that NUMA node, within the mask it inherited. Does nothing if that leaves no core, or

@@ -175,6 +175,15 @@ TEST_F(Machine, ADefaultRouteOfEitherFamilyBreaksTies) {
   EXPECT_EQ(names(ranked(addresses)), "b a");
 }
 
+TEST_F(Machine, WaitsOnlyForASoundInterfaceThatHasNoSubstitute) {
+  write("/sys/class/net/bridge/bridge/stp_state", "0");
+  InterfaceAddress down = entry("a", "10.0.0.1", IFF_UP);
+  auto awaited = [&](const std::vector<InterfaceAddress>& all) { return interface_to_wait_for(all, root_); };
+  EXPECT_EQ(awaited({entry("lo", "127.0.0.1"), entry("bridge", "10.0.1.1"), down}), "a");
+  EXPECT_EQ(awaited({down, entry("b", "10.0.1.1")}), "");
+  EXPECT_EQ(awaited({entry("bridge", "10.0.1.1", IFF_UP)}), "");
+}
+
 TEST_F(Machine, FindsTheDeviceBelowVlansBondsAndVirtioWithoutHwloc) {
   std::string bonded = add_card("port", 25'000, "0000:3b:00.1", 1);
   std::string virtio = add_card("guest", -1, "0000:00:03.0", -1, "/virtio2");
