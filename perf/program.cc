@@ -1,0 +1,63 @@
+#include "perf/program.h"
+
+#include <cstdio>
+#include <optional>
+
+#include "perf/benchmark.h"
+#include "perf/launcher.h"
+
+namespace sennit::perf {
+namespace {
+
+OwnedGroup join_launched_job() {
+  sennit_group* group = nullptr;
+  check(sennit_init_from_environment(&group));
+  return OwnedGroup(group);
+}
+
+// `refusal` is what was wrong with this process's flags. It still joins the others, to tell them.
+Exit run_process(Options options, const std::optional<Failure>& refusal, const Join& join) {
+  settle_options(options, options.via.value_or(ViaKind::kEngine));
+  Job job(join());
+  try {
+    job.agree([&] {
+      if (refusal) throw Failure(*refusal);
+    });
+    return Benchmark(std::move(options), job).run();
+  } catch (const AgreedFailure& failure) {
+    if (!refusal) complain(job.processes() > 1 ? text("rank {}: {}", job.process(), failure.what()) : failure.what());
+    // A launcher may end the job at the first bad status, so nobody leaves before all have spoken.
+    (void)sennit_barrier(job.world(), 0, nullptr);
+    return failure.status();
+  }
+}
+
+int run_job(Collective collective, std::span<char*> arguments) {
+  Options options;
+  std::optional<Failure> refusal;
+  try {
+    options = read_options(collective, arguments);
+  } catch (const Failure& failure) {
+    complain(failure.what());
+    refusal = failure;
+  }
+  if (options.help) return std::fputs(usage(options).c_str(), stdout) < 0 ? static_cast<int>(Exit::kInternal) : 0;
+  if (options.local_ranks == 0) return static_cast<int>(run_process(options, refusal, join_launched_job));
+  return launch_local(options.local_ranks, [&](int /*process*/, const Join& join) {
+    return static_cast<int>(run_process(options, std::nullopt, join));
+  });
+}
+
+}  // namespace
+
+int run_program(std::string_view name, std::span<char*> arguments) {
+  try {
+    return run_job(collective_named(name), arguments);
+  } catch (...) {
+    Failure failure = current_failure();
+    complain(failure.what());
+    return static_cast<int>(failure.status());
+  }
+}
+
+}  // namespace sennit::perf

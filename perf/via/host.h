@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdlib>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/clock.h"
+#include "perf/via/via.h"
+
+// What the paths on host memory have in common.
+namespace sennit::perf {
+
+// Page-aligned memory from the heap, with every page touched.
+class HostBuffer {
+ public:
+  explicit HostBuffer(uint64_t bytes);
+  std::byte* data() const { return memory_.get(); }
+  uint64_t size() const { return size_; }
+
+ private:
+  struct Free {
+    void operator()(std::byte* memory) const { std::free(memory); }
+  };
+  uint64_t size_;
+  std::unique_ptr<std::byte, Free> memory_;
+};
+
+class HostLane : public Lane {
+ public:
+  std::byte* allocate(int slot, uint64_t bytes) final;
+  void zero(int slot, std::byte* memory, uint64_t bytes) final;
+  void write(int slot, std::byte* memory, std::span<const std::byte> data) final;
+  void read(int slot, const std::byte* memory, std::span<std::byte> data) final;
+
+  void reserve_marks(size_t count) final { marks_.resize(count); }
+  void mark(size_t index) final;
+  double seconds_between(size_t earlier, size_t later) final { return to_seconds(marks_[later] - marks_[earlier]); }
+
+ private:
+  std::vector<HostBuffer> buffers_;
+  std::vector<Time> marks_;
+};
+
+// An equal part of the memory that this host and this control group have free.
+uint64_t host_memory_per_rank(const Options& options, const Job& job);
+
+std::string cpu_name();
+
+}  // namespace sennit::perf

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "perf/collective.h"
+#include "perf/job.h"
+#include "perf/options.h"
+
+namespace sennit::perf {
+
+// One thread's ranks, numbered by `slot` from 0, with their memory. Only that thread uses it.
+class Lane {
+ public:
+  Lane() = default;
+  Lane(const Lane&) = delete;
+  Lane& operator=(const Lane&) = delete;
+  virtual ~Lane() = default;
+
+  // The memory lasts as long as the lane.
+  virtual std::byte* allocate(int slot, uint64_t bytes) = 0;
+  // Called once, when everything is allocated.
+  virtual void register_memory() {}
+
+  // These three have ended when they return.
+  virtual void zero(int slot, std::byte* memory, uint64_t bytes) = 0;
+  virtual void write(int slot, std::byte* memory, std::span<const std::byte> data) = 0;
+  virtual void read(int slot, const std::byte* memory, std::span<std::byte> data) = 0;
+
+  // Starts one operation, given as a call per slot. Operations that share memory run in order.
+  virtual void start(std::span<const Call> calls) = 0;
+  // Waits for all that was started.
+  virtual void wait() = 0;
+  virtual void run(std::span<const Call> calls) {
+    start(calls);
+    wait();
+  }
+
+  // Brackets operations that may be issued as one.
+  virtual void begin_batch() {}
+  virtual void end_batch() {}
+
+  // A mark notes when everything started before it has ended. They can be read after wait().
+  virtual void reserve_marks(size_t count) = 0;
+  virtual void mark(size_t index) = 0;
+  virtual double seconds_between(size_t earlier, size_t later) = 0;
+
+  // CUDA graphs, which settle_options allows only with NCCL.
+  virtual void begin_capture() { stop(Exit::kUnavailable, "-G needs --via nccl"); }
+  virtual void end_capture() {}
+  virtual void replay() {}
+};
+
+struct Device {
+  int index = 0;
+  std::string bus = "0000:00:00";
+  std::string name;
+};
+
+// What a program drives, for all ranks of this process. Constructing one involves no other process.
+class Via {
+ public:
+  Via() = default;
+  Via(const Via&) = delete;
+  Via& operator=(const Via&) = delete;
+  virtual ~Via() = default;
+
+  // For the header. It holds whatever else must be equal on all ranks.
+  virtual std::string description() const = 0;
+  virtual std::vector<std::string> shared_terms() const { return {}; }
+  virtual int nccl_version() const { return 0; }
+  virtual Device device(int local_rank) const = 0;
+
+  // The memory that one rank may use for its two buffers together.
+  virtual uint64_t memory_per_rank() const = 0;
+  // The most device memory in use on any of this process's GPUs.
+  virtual int64_t device_memory_used() const { return 0; }
+
+  // Whether an exchange that is never checked in place may still be run with one buffer for both sides.
+  virtual bool exchanges_in_place() const { return false; }
+
+  // Joins this process's ranks to the others. Every process calls it.
+  virtual void connect() = 0;
+  virtual std::unique_ptr<Lane> open_lane(int thread) = 0;
+};
+
+std::unique_ptr<Via> make_engine_via(const Options& options, Job& job);
+
+}  // namespace sennit::perf
