@@ -17,7 +17,8 @@ constexpr double kBandwidthMargin = 0.9;
 std::unique_ptr<Via> make_via(const Options& options, Job& job) {
   switch (options.via.value_or(ViaKind::kEngine)) {
     case ViaKind::kEngine: return make_engine_via(options, job);
-    default: stop(Exit::kUnavailable, "this build has only --via engine");
+    case ViaKind::kNccl: return make_nccl_via(options, job);
+    default: return make_table_via(options, job);
   }
 }
 
@@ -63,14 +64,22 @@ void Benchmark::prepare() {
     via_ = make_via(options_, job_);
   });
   job_.compare(via_->shared_terms());
-  if (!traits(options_.collective).checked_in_place && !via_->exchanges_in_place()) {
-    options_.notices.emplace_back(
-        "this exchange cannot run in place here, so the in-place columns use two buffers too");
-  }
+  fit_to_via();
   job_.agree([&] { report_ = std::make_unique<Report>(options_, job_.process() == 0); });
   job_.before_end([this](const Failure& failure) { report_->fail(failure.what()); });
   report_->begin(describe());
   fit_into_memory();
+}
+
+void Benchmark::fit_to_via() {
+  if (!traits(options_.collective).checked_in_place && !via_->exchanges_in_place()) {
+    options_.notices.emplace_back("this exchange cannot run in place here, so the in-place columns use two buffers");
+  }
+  if (via_->has_float8()) return;
+  if (std::erase_if(options_.types, [](DataType type) { return type >= DataType::kFloat8E4M3; }) == 0) return;
+  constexpr const char* kNeed = "f8e4m3 and f8e5m2 need NCCL 2.24 and compute capability 9.0";
+  if (options_.types.empty()) throw AgreedFailure(Exit::kUnavailable, kNeed);
+  options_.notices.push_back(text("{}, and are left out", kNeed));
 }
 
 void Benchmark::check_against_groups() const {

@@ -24,6 +24,7 @@ class Benchmark {
 
  private:
   void prepare();
+  void fit_to_via();
   void check_against_groups() const;
   Setup describe() const;
   void fit_into_memory();

@@ -17,7 +17,6 @@ OwnedGroup join_launched_job() {
 
 // `refusal` is what was wrong with this process's flags. It still joins the others, to tell them.
 Exit run_process(Options options, const std::optional<Failure>& refusal, const Join& join) {
-  settle_options(options, options.via.value_or(ViaKind::kEngine));
   Job job(join());
   try {
     job.agree([&] {
@@ -42,10 +41,12 @@ int run_job(Collective collective, std::span<char*> arguments) {
     refusal = failure;
   }
   if (options.help) return std::fputs(usage(options).c_str(), stdout) < 0 ? static_cast<int>(Exit::kInternal) : 0;
-  if (options.local_ranks == 0) return static_cast<int>(run_process(options, refusal, join_launched_job));
-  return launch_local(options.local_ranks, [&](int /*process*/, const Join& join) {
-    return static_cast<int>(run_process(options, std::nullopt, join));
-  });
+  auto run = [&](int process, const Join& join) {
+    settle_options(options, options.via ? *options.via : default_via());
+    separate_if_sharing_gpus(options, process);
+    return static_cast<int>(run_process(options, refusal, join));
+  };
+  return options.local_ranks > 0 ? launch_local(options.local_ranks, run) : run(0, join_launched_job);
 }
 
 }  // namespace

@@ -4,12 +4,13 @@
 #include <cerrno>
 #include <cmath>
 
+#include "perf/via/gpu_abi.h"
+
 namespace sennit::perf::table {
 namespace {
 
-// The release of nccl-tests whose format this is, and the NCCL header that the declarations of --via nccl follow.
+// The release of nccl-tests whose format this is.
 constexpr std::string_view kFormatVersion = "2.19.6";
-constexpr int kNcclHeaders = 22809;
 
 std::string fitted(double value, size_t width) {
   for (int decimals = 2; decimals >= 0; --decimals) {
@@ -63,7 +64,7 @@ std::string program() { return printable(program_invocation_short_name); }
 
 std::string header(const Options& options, const Setup& setup) {
   std::string lines = text("# nccl-tests version {} nccl-headers={} nccl-library={}\n# Collective test starting: {}\n",
-                           kFormatVersion, kNcclHeaders, setup.nccl_version, program());
+                           kFormatVersion, gpu::kNcclHeaders, setup.nccl_version, program());
   lines += text(
       "# nThread {} nGpus {} minBytes {} maxBytes {} step: {} warmup iters: {} iters: {} agg iters: {} validation: {} "
       "graph: {} unalign: {}\n",

@@ -69,11 +69,13 @@ class Via {
   Via& operator=(const Via&) = delete;
   virtual ~Via() = default;
 
-  // For the header. It holds whatever else must be equal on all ranks.
+  // For the header.
   virtual std::string description() const = 0;
+  // What must be equal on all ranks, beyond the options.
   virtual std::vector<std::string> shared_terms() const { return {}; }
   virtual int nccl_version() const { return 0; }
   virtual Device device(int local_rank) const = 0;
+  virtual bool has_float8() const { return true; }
 
   // The memory that one rank may use for its two buffers together.
   virtual uint64_t memory_per_rank() const = 0;
@@ -89,5 +91,14 @@ class Via {
 };
 
 std::unique_ptr<Via> make_engine_via(const Options& options, Job& job);
+std::unique_ptr<Via> make_table_via(const Options& options, Job& job);
+std::unique_ptr<Via> make_nccl_via(const Options& options, Job& job);
+
+// NCCL where there is a GPU, else the engine. It starts CUDA, which does not survive a fork.
+ViaKind default_via();
+
+// NCCL refuses two ranks of a node on one GPU. If those of --ranks must share, this makes the process a node of its
+// own.
+void separate_if_sharing_gpus(const Options& options, int process);
 
 }  // namespace sennit::perf
