@@ -1,16 +1,14 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 #include <vector>
 
 #include "net/address.h"
+#include "net/secrecy.h"
 
 namespace sennit::net {
-
-using Secret = std::array<uint64_t, 2>;
 
 // All that is needed to reach an endpoint and be admitted by it. Whoever holds a card belongs to the job, so cards
 // travel only through the job's own rendezvous, and are never logged.

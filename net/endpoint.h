@@ -1,13 +1,14 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <span>
 #include <string>
 
 #include "base/clock.h"
+#include "base/descriptor.h"
 #include "base/settings.h"
+#include "net/buffer_pool.h"
 #include "net/card.h"
 #include "net/topology/topology.h"
 #include "net/transfer.h"
@@ -41,10 +42,12 @@ class Endpoint {
   ~Endpoint();
 
   const Card& card() const;
-  const Host& host() const;
-  const Settings& settings() const;
+  const Host& host() const { return host_; }
+  const Settings& settings() const { return settings_; }
 
-  // Throws in a forked child, where the endpoint is gone.
+  // True in a forked child, where the endpoint is gone: lock and poll throw.
+  bool inherited() const { return forks_ != fork_count(); }
+
   Lock lock();
 
   // One pass of progress. Never blocks: it does nothing while another thread holds the lock. Call without the lock.
@@ -58,6 +61,7 @@ class Endpoint {
   void close(uint32_t mailbox);
 
   // The link to that endpoint. It connects on first use, in the background; transfers can be posted at once.
+  // No copy of the pointer may outlive this endpoint.
   std::shared_ptr<Link> link_to(const Card& peer);
 
   // Null while the link lives.
@@ -82,8 +86,20 @@ class Endpoint {
 
   // Drives progress, then sleeps, until `done` is true, which a callback must bring about. Releases the lock meanwhile.
   void wait(Lock& lock, const bool& done);
-};
 
-inline constexpr size_t kMaxNoticeBytes = 2048;
+  // Says that ranks outnumber cores here, so that waiters yield at once.
+  void expect_crowding();
+
+  // For memory that peers' data lands in. It is placed near the NIC.
+  BufferPool& buffers();
+
+ private:
+  class Core;
+
+  Settings settings_;
+  Host host_;
+  unsigned forks_ = fork_count();
+  std::unique_ptr<Core> core_;
+};
 
 }  // namespace sennit::net

@@ -18,7 +18,7 @@ struct Key {
   uint32_t from = 0;  // the sender's mailbox
   uint32_t sequence = 0;
   uint32_t block = 0;
-  uint32_t tag = 0;
+  uint32_t tag = 0;  // below 65536
 
   bool operator==(const Key&) const = default;
 };
@@ -30,6 +30,8 @@ struct Signature {
 
   bool operator==(const Signature&) const = default;
 };
+
+inline constexpr size_t kMaxNoticeBytes = 2048;
 
 // Where a one-sided rail may write: registered memory, as its owner's rail described it.
 struct Window {
@@ -64,9 +66,6 @@ class Transfer : public ListNode<>, public ListNode<ByKey> {
 
  private:
   friend class Completions;
-  friend class Endpoint;
-  friend class Inbox;
-  friend class Outbox;
   Link* link_ = nullptr;
   std::optional<Failure> failure_;
 };
@@ -79,13 +78,17 @@ class Send : public Transfer {
   int priority = 0;  // higher goes first, from the next frame on
   uint64_t age = 0;  // among equal priorities, lower goes first
 
+  uint64_t bytes_moved() const { return settled_; }
+
  private:
   friend class Outbox;
   uint64_t framed_ = 0;   // bytes handed to rails
   uint64_t settled_ = 0;  // bytes acknowledged or copied
+  uint64_t arrival_ = 0;
   Window window_;
   bool granted_ = false;
   bool asked_ = false;
+  bool started_ = false;
 };
 
 // Done once the whole message is in `data`. Nothing past the message's size is touched.
@@ -98,6 +101,8 @@ class Receive : public Transfer {
   // For a reader that watches flags inside the buffer: each aligned 8-byte word is stored once and whole, and becomes
   // visible only after all earlier words of its 128-byte line.
   bool ordered = false;
+
+  uint64_t bytes_moved() const { return landed_; }
 
   // Offers the whole message while it lies in a transport's memory. Return true to skip the copy into `data`.
   // Must not call the endpoint.

@@ -1,0 +1,153 @@
+#include "net/connect/dialler.h"
+
+#include <algorithm>
+
+#include "base/log.h"
+
+namespace sennit::net {
+namespace {
+
+using Outcome = Attempt::Outcome;
+using std::chrono::milliseconds;
+
+// How long a route has to itself before the next is tried beside it.
+constexpr auto kHeadStart = milliseconds(250);
+constexpr auto kFirstPause = milliseconds(50);
+constexpr int kMostDoublings = 4;
+// A card is handed out only once its ports listen, so a refusal everywhere is not a matter of waiting.
+constexpr int kRoundsOfRefusal = 4;
+
+}  // namespace
+
+bool Dialler::greeting() const {
+  return std::ranges::any_of(candidates_, [](const Candidate& c) { return c.attempt && c.attempt->greeted(); });
+}
+
+void Dialler::advance(Time now) {
+  while (link_->needs_rail() && now >= next_due_ && !greeting()) {
+    if (next_ == candidates_.size()) {
+      if (!begin_round(now)) return;
+      continue;
+    }
+    Candidate& candidate = candidates_[next_++];
+    if (candidate.attempt != nullptr || candidate.last == Outcome::kImpossible) continue;
+    // A slow answer is no reason to settle for TCP within a host.
+    next_due_ = candidate.route.shared_memory ? Time::max() : now + kHeadStart;
+    Attempt& attempt = attempts_.emplace_back(home_, *link_, candidate.route, static_cast<Observer&>(*this));
+    candidate.attempt = &attempt;
+    attempt.start();
+  }
+}
+
+bool Dialler::begin_round(Time now) {
+  next_ = 0;
+  if (!candidates_.empty()) {
+    next_due_ = now + kFirstPause * (1 << std::min(rounds_++, kMostDoublings));
+    return true;
+  }
+  for (Route& route : first_routes(home_.settings, home_.host, home_.card, link_->peer())) {
+    candidates_.push_back({std::move(route), nullptr, Outcome::kPending, ""});
+  }
+  rounds_ = 0;
+  link_->explain_silence(troubles());
+  if (!candidates_.empty()) return true;
+  link_->fail(Fault::kPeerLost,
+              home_.card.port == 0 || link_->peer().port == 0
+                  ? "cannot connect: SENNIT_TRANSPORT=shm on one side, and the other cannot share its memory"
+                  : "cannot connect: the two hosts have no addresses that could reach each other; see "
+                    "NCCL_SOCKET_IFNAME and NCCL_SOCKET_FAMILY");
+  return false;
+}
+
+void Dialler::tick(Time now) {
+  for (Attempt& attempt : attempts_) attempt.tick(now);
+  // An attempt ends inside its own handler, so it is destroyed only here.
+  std::erase_if(attempts_, [](const Attempt& attempt) { return !attempt.pending(); });
+  advance(now);
+  if (to_widen_ && link_->connected() && link_->carries_bulk()) widen();
+}
+
+void Dialler::widen() {
+  for (Route& route : further_routes(home_.settings, home_.host, link_->peer(), *to_widen_)) {
+    attempts_.emplace_back(home_, *link_, std::move(route), static_cast<Observer&>(*this)).start();
+  }
+  to_widen_.reset();
+}
+
+void Dialler::abandon_others(const Attempt* kept) {
+  for (Attempt& attempt : attempts_) {
+    if (&attempt != kept) attempt.abandon();
+  }
+  for (Candidate& candidate : candidates_) {
+    if (candidate.attempt != kept) candidate.attempt = nullptr;
+  }
+}
+
+void Dialler::on_answered(const std::optional<IpAddress>& from) {
+  if (!known_address_) known_address_ = from;
+  if (candidates_.empty()) return;
+  // A greeting that is already out may have been welcomed, so that attempt runs on.
+  for (Attempt& attempt : attempts_) {
+    if (!attempt.greeted()) attempt.abandon();
+  }
+  candidates_.clear();
+  next_ = 0;
+  next_due_ = {};
+}
+
+void Dialler::on_reached(Attempt& attempt) {
+  if (!candidates_.empty()) abandon_others(&attempt);
+}
+
+void Dialler::on_ended(Attempt& attempt) {
+  auto candidate = std::ranges::find(candidates_, &attempt, &Candidate::attempt);
+  if (candidate == candidates_.end()) {
+    if (attempt.outcome() != Outcome::kAdopted && !link_->failure()) {
+      log(LogLevel::kDebug, "no further stream to {} by {}", link_->describe(), attempt.trouble());
+    }
+    return;
+  }
+  next_due_ = {};
+  if (attempt.outcome() == Outcome::kAdopted) {
+    if (!attempt.route().shared_memory) known_address_ = attempt.route().remote;
+    to_widen_ = attempt.route();
+    candidates_.clear();
+    next_ = 0;
+    return;
+  }
+  *candidate = {attempt.route(), nullptr, attempt.outcome(), attempt.trouble()};
+  judge(*candidate);
+  // Crossed dials end like this too, and then the peer's stream is on its way.
+  if (attempt.route().shared_memory && attempt.outcome() == Outcome::kUnanswered) next_ = candidates_.size();
+  link_->stir();
+}
+
+void Dialler::judge(const Candidate& candidate) {
+  link_->explain_silence(troubles());
+  bool refused = candidate.last == Outcome::kRefused;
+  bool hopeless = std::ranges::all_of(
+      candidates_, [](const Candidate& c) { return c.last == Outcome::kRefused || c.last == Outcome::kImpossible; });
+  if (refused && known_address_ && (hopeless || known_address_->same_address(candidate.route.remote))) {
+    return link_->fail(Fault::kPeerLost, "its process has ended");
+  }
+  if (hopeless && (rounds_ >= kRoundsOfRefusal || !refused)) {
+    return link_->fail(Fault::kPeerLost, text("cannot connect: {}", troubles()));
+  }
+  if (candidate.route.shared_memory && candidate.last == Outcome::kImpossible) {
+    static std::once_flag once;
+    std::call_once(once, [&] { log(LogLevel::kWarn, "using TCP within this host: {}", candidate.trouble); });
+  }
+}
+
+std::string Dialler::troubles() const {
+  std::string all;
+  for (const Candidate& candidate : candidates_) {
+    all += candidate.trouble.empty() ? text("{}: no answer", describe(candidate.route, link_->peer()))
+                                     : candidate.trouble;
+    all += "; ";
+  }
+  return all +
+         "its process may have ended, or a firewall blocks the port (open a range and name it in SENNIT_PORT_RANGE)";
+}
+
+}  // namespace sennit::net

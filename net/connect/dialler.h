@@ -1,0 +1,55 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <vector>
+
+#include "net/connect/attempt.h"
+
+namespace sennit::net {
+
+// Gets one link its rails. For the first it tries every route, a little apart and round after round, and keeps the
+// first that answers. The end that made the first rail adds further streams once bulk traffic appears.
+class Dialler final : private Attempt::Observer {
+ public:
+  Dialler(Home& home, std::shared_ptr<Link> link) : home_(home), link_(std::move(link)) {}
+
+  const std::shared_ptr<Link>& link() const { return link_; }
+
+  // Starts whatever attempts are due.
+  void advance(Time now);
+  void tick(Time now);
+
+  bool greeting() const;
+  // The peer has dialled this end, from that address if over TCP.
+  void on_answered(const std::optional<IpAddress>& from);
+
+ private:
+  struct Candidate {
+    Route route;
+    const Attempt* attempt = nullptr;  // while one is pending
+    Attempt::Outcome last = Attempt::Outcome::kPending;
+    std::string trouble;
+  };
+
+  void on_reached(Attempt& attempt) override;
+  void on_ended(Attempt& attempt) override;
+
+  bool begin_round(Time now);
+  void abandon_others(const Attempt* kept);
+  void judge(const Candidate& candidate);
+  std::string troubles() const;
+  void widen();
+
+  Home& home_;
+  std::shared_ptr<Link> link_;
+  std::list<Attempt> attempts_;
+  std::vector<Candidate> candidates_;  // empty while the link has a rail
+  size_t next_ = 0;
+  int rounds_ = 0;
+  Time next_due_;
+  std::optional<IpAddress> known_address_;  // where the peer has been found before
+  std::optional<Route> to_widen_;
+};
+
+}  // namespace sennit::net

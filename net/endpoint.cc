@@ -1,0 +1,234 @@
+#include "net/endpoint.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <set>
+
+#include "base/log.h"
+#include "net/connect/switchboard.h"
+#include "net/progress/driver.h"
+
+namespace sennit::net {
+namespace {
+
+constexpr Duration kTickPeriod = std::chrono::milliseconds(100);
+constexpr Duration kLingerLimit = std::chrono::seconds(5);
+
+Duration tick_period(const Settings& settings) { return std::min(kTickPeriod, settings.silence_limit() / 10); }
+int home_node(const Host& host) { return host.nics.empty() ? -1 : host.nics.front().numa_node; }
+
+[[noreturn]] void fail_in_child() {
+  fail(Fault::kInvalidArgument, "a forked child cannot use its parent's connections; start a group of its own");
+}
+
+}  // namespace
+
+class Endpoint::Core final : public Driven {
+ public:
+  Core(const Settings& settings, const Host& host)
+      : poller(stream_threads(settings, host), home_node(host)),
+        site(home_node(host)),
+        switchboard(settings, host, poller, site),
+        driver(poller, *this, tick_period(settings)),
+        tick_period_(tick_period(settings)),
+        linger_limit_(std::min(kLingerLimit, settings.silence_limit())) {
+    driver.start(home_node(host));
+    std::lock_guard lock(living().mutex);
+    living().cores.insert(this);
+  }
+
+  ~Core() override {
+    {
+      std::lock_guard lock(living().mutex);
+      living().cores.erase(this);
+    }
+    take_leave();
+    driver.stop();
+    site.notices.clear();
+  }
+
+  bool settle() override {
+    bool moved = false;
+    do {
+      moved |= site.completions.any_due() || !site.stirred.empty() || !site.notices.empty();
+      site.completions.run();
+      if (!site.notices.empty()) deliver_notices();
+      if (!site.stirred.empty()) pump_links();
+    } while (site.completions.any_due());
+    return moved;
+  }
+
+  void tick(Time now) override {
+    // Time in which this process stood still says nothing about its peers.
+    Duration elapsed = std::min(now - last_tick_, 2 * tick_period_);
+    last_tick_ = now;
+    urgency::age(now);
+    switchboard.tick(now);
+    for_each_link([&](Link& link) { link.tick(elapsed); });
+    for_each_link([&](Link& link) { report_unmatched(link); });
+    std::vector<uint32_t> numbers;
+    numbers.reserve(site.mailboxes.size());
+    for (const auto& entry : site.mailboxes) numbers.push_back(entry.first);
+    for (uint32_t number : numbers) {
+      if (Mailbox* mailbox = mailbox_at(number)) mailbox->on_tick(now);
+    }
+  }
+
+  bool busy() const override { return site.completions.any_pending() || !site.stirred.empty() || poller.awaits_room(); }
+
+  // The action may add links.
+  template <class Action>
+  void for_each_link(Action action) {
+    for (size_t i = 0; i < switchboard.diallers().size(); ++i) action(*switchboard.diallers()[i]->link());
+  }
+
+  Poller poller;
+  Site site;
+  Switchboard switchboard;
+  Driver driver;
+  uint32_t last_mailbox = 0;
+
+ private:
+  struct Living {
+    std::mutex mutex;
+    std::set<Core*> cores;
+    unsigned forks = fork_count();
+  };
+
+  // A program that exits without closing has still promised its peers what it sent.
+  static Living& living() {
+    static std::atomic<Living*> instance = [] {
+      std::atexit([] {
+        std::lock_guard lock(living().mutex);
+        for (Core* core : living().cores) core->take_leave();
+      });
+      return new Living;
+    }();
+    // The parent's endpoints are not a forked child's, and its mutex may be held for ever.
+    Living* current = instance;
+    if (current->forks != fork_count()) instance.compare_exchange_strong(current, new Living);
+    return *instance.load();
+  }
+
+  Mailbox* mailbox_at(uint32_t number) const {
+    auto found = site.mailboxes.find(number);
+    return found != site.mailboxes.end() ? found->second : nullptr;
+  }
+
+  void deliver_notices() {
+    while (!site.notices.empty()) {
+      Site::Notice notice = std::move(site.notices.front());
+      site.notices.pop_front();
+      if (Mailbox* mailbox = mailbox_at(notice.mailbox)) mailbox->on_notice(notice.link, notice.bytes);
+    }
+  }
+
+  void pump_links() {
+    while (Link* link = site.stirred.pop_front()) {
+      try {
+        link->connected() ? link->pump() : switchboard.connect(*link);
+      } catch (...) {
+        Error error = current_error();
+        link->fail(error.fault(), error.what());
+      }
+    }
+    poller.run_chores();
+  }
+
+  void report_unmatched(Link& link) {
+    for (const Header& header : link.unmatched()) {
+      bool grant = header.kind == Kind::kGrant;
+      if (Mailbox* mailbox = mailbox_at(grant ? header.from : header.to)) {
+        mailbox->on_unmatched(link, grant ? header.to : header.from, header.key(), header.signature());
+      }
+    }
+  }
+
+  // Closing a socket with unread bytes discards what it has not yet sent, so wait for the acknowledgements.
+  void take_leave() noexcept {
+    try {
+      Time limit = Clock::now() + linger_limit_;
+      for (bool waiting = true; waiting;) {
+        Driver::Lock lock = driver.lock_within(linger_limit_);
+        if (!lock) return;
+        waiting = false;
+        poller.poll(true);
+        for_each_link([&](Link& link) {
+          if (!link.worth_lingering() || Clock::now() >= limit) return;
+          link.request_acknowledgements();
+          link.stir();
+          waiting = true;
+        });
+        if (!waiting) for_each_link([](Link& link) { link.say_goodbye(); });
+        driver.flush();
+        lock.unlock();
+        if (waiting) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      }
+    } catch (...) {
+      log(LogLevel::kWarn, "cannot close in good order: {}", current_error().what());
+    }
+  }
+
+  Duration tick_period_;
+  Duration linger_limit_;
+  Time last_tick_ = Clock::now();
+};
+
+Endpoint::Endpoint(const Settings& settings, Host host)
+    : settings_(settings), host_(std::move(host)), core_(std::make_unique<Core>(settings_, host_)) {}
+
+Endpoint::~Endpoint() {
+  // In a forked child the threads are gone and the state may be half-written.
+  if (inherited()) static_cast<void>(core_.release());
+}
+
+const Card& Endpoint::card() const { return core_->switchboard.card(); }
+
+Endpoint::Lock Endpoint::lock() {
+  if (inherited()) fail_in_child();
+  return core_->driver.lock();
+}
+
+void Endpoint::poll() {
+  if (inherited()) fail_in_child();
+  core_->driver.poll();
+}
+
+uint32_t Endpoint::open(Mailbox& mailbox) {
+  core_->site.mailboxes[++core_->last_mailbox] = &mailbox;
+  return core_->last_mailbox;
+}
+
+void Endpoint::close(uint32_t mailbox) {
+  core_->site.mailboxes.erase(mailbox);
+  core_->for_each_link([&](Link& link) { link.purge(mailbox); });
+}
+
+std::shared_ptr<Link> Endpoint::link_to(const Card& peer) { return core_->switchboard.link_to(peer); }
+
+const Error* Endpoint::failure_of(const Link& link) const { return link.failure(); }
+bool Endpoint::connected(const Link& link) const { return link.connected(); }
+std::string Endpoint::describe(const Link& link) const { return link.describe(); }
+
+void Endpoint::post(Link& link, Send& send) { link.post(send); }
+void Endpoint::post(Link& link, Receive& receive) { link.post(receive); }
+
+void Endpoint::cancel(Send& send) {
+  if (Link* link = Completions::link_of(send)) link->cancel(send);
+}
+
+void Endpoint::cancel(Receive& receive) {
+  if (Link* link = Completions::link_of(receive)) link->cancel(receive);
+}
+
+void Endpoint::notify(Link& link, uint32_t mailbox, std::span<const std::byte> notice) {
+  if (notice.size() > kMaxNoticeBytes) fail(Fault::kInternal, "a notice of {} bytes is too long", notice.size());
+  link.notify(mailbox, notice);
+}
+
+void Endpoint::flush() { core_->driver.flush(); }
+void Endpoint::wait(Lock& lock, const bool& done) { core_->driver.wait(lock, done); }
+void Endpoint::expect_crowding() { core_->driver.expect_crowding(); }
+BufferPool& Endpoint::buffers() { return core_->site.buffers; }
+
+}  // namespace sennit::net

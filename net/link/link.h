@@ -1,0 +1,133 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/clock.h"
+#include "net/card.h"
+#include "net/link/inbox.h"
+#include "net/link/lane.h"
+#include "net/link/outbox.h"
+#include "net/link/pacer.h"
+
+namespace sennit::net {
+
+// What an end of a link tells the other when a rail is made.
+struct Terms {
+  uint64_t session = 0;  // random per link, so that a link made anew is not taken for the old one
+  uint32_t credit = 0;
+  Duration heartbeat{};  // how often this end wants to hear from the other
+  std::string name;      // host and process
+};
+
+// All traffic between two endpoints. It outlives its rails: when one breaks, each end stops reading it and tells the
+// other how many frames it took (a fence). The rest are sent again on another rail, so nothing is lost or doubled.
+class Link final : public ListNode<>, public std::enable_shared_from_this<Link>, private Signals {
+ public:
+  Link(Site& site, Card peer, Terms mine, Duration silence_limit);
+  ~Link() override;
+
+  const Card& peer() const { return peer_; }
+  const Terms& terms() const { return mine_; }
+  uint64_t peer_session() const { return theirs_.session; }
+  const Error* failure() const { return failure_ ? &*failure_ : nullptr; }
+  std::string describe() const;
+
+  void post(Send& send);
+  void post(Receive& receive);
+  void cancel(Send& send) {
+    outbox_.cancel(send);
+    site_.completions.forget(send);
+  }
+  void cancel(Receive& receive) {
+    inbox_.cancel(receive);
+    site_.completions.forget(receive);
+  }
+  void notify(uint32_t mailbox, std::span<const std::byte> notice);
+  void purge(uint32_t mailbox);
+  std::vector<Header> unmatched() const;
+
+  // Hands the rails what they will take.
+  void pump();
+  void tick(Duration elapsed);
+  // Final. `reason` completes "lost PEER: ".
+  void fail(Fault fault, const std::string& reason);
+
+  // For whoever makes the rails.
+  void adopt(std::unique_ptr<Rail> rail, uint64_t epoch, const Card& peer, const Terms& theirs, Duration round_trip);
+  bool connected() const { return primary_ != nullptr; }
+  bool needs_rail() const { return !failure_ && !connected() && (awaited() || undelivered()); }
+  bool carries_bulk() const { return carries_bulk_; }
+  // Why there is no rail, for the error if there never is one.
+  void explain_silence(std::string reason) { silence_reason_ = std::move(reason); }
+
+  // For an orderly close: whether a living peer has yet to take something, and the end.
+  bool worth_lingering() const;
+  void request_acknowledgements();
+  void say_goodbye();
+
+  // For its lanes.
+  void stir() {
+    if (!linked()) site_.stirred.push_back(*this);
+  }
+  bool has_queued() const { return !signals_.empty() || outbox_.queued() || credit_due(); }
+  uint32_t report_credit() { return reported_credit_ = inbox_.freed(); }
+  void on_freed(uint32_t freed) { outbox_.on_freed(freed); }
+  void on_acknowledged(const Frame& frame);
+  Receive* direct_target(const Header& header) const { return inbox_.direct_target(header); }
+  void on_landed(const Header& header, Receive* receive);
+  void on_frame(const Header& header, const std::byte* payload, Buffer& holder);
+  void on_broken(Lane& lane, const std::string& reason);
+
+ private:
+  void signal(const Header& header, const void* payload, bool prompt) override;
+  Window expose(Receive& receive) override;
+  void withdraw(const Window& window) override;
+  void detach(Send& send) override;
+  void detach(Receive& receive) override;
+
+  bool awaited() const { return inbox_.waiting() || outbox_.waiting(); }
+  bool undelivered() const;
+  bool credit_due() const { return inbox_.freed() - reported_credit_ >= inbox_.credit() / 4; }
+  bool failing_over() const;
+
+  void pump_signals();
+  bool pump_one_frame();
+  Lane* lane_for(const Send& send, size_t length);
+  void on_signal(const Header& header, const std::byte* payload);
+  void fence(uint64_t epoch, uint32_t received);
+  void on_fence(uint64_t epoch, uint32_t received);
+  void watch_lanes(Duration elapsed);
+  void probe();
+
+  Site& site_;
+  Card peer_;
+  Terms mine_;
+  Terms theirs_;
+  std::optional<Error> failure_;
+
+  Inbox inbox_;
+  Outbox outbox_;
+  List<Frame> signals_;  // and frames to send again
+  uint32_t reported_credit_ = 0;
+  Pacer pacer_;
+  bool held_by_pacer_ = false;
+  bool carries_bulk_ = false;
+
+  // The first living lane carries signals and small messages, which so stay in order.
+  std::vector<std::unique_ptr<Lane>> lanes_;
+  Lane* primary_ = nullptr;
+  std::map<uint64_t, bool> fenced_;  // by epoch: whether the peer's fence has come too
+  std::string route_;
+
+  Duration silence_limit_;
+  Duration silence_{};
+  Duration since_probe_{};
+  std::string silence_reason_;
+  bool peer_leaving_ = false;
+};
+
+}  // namespace sennit::net

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <vector>
+
+#include "net/link/key_table.h"
+#include "net/link/site.h"
+
+namespace sennit::net {
+
+// The sending half of a link: it orders sends by priority and age, and cuts them into frames. A send goes when it has
+// a grant, or whole against credit. With neither it asks, and stands aside until the grant comes.
+class Outbox {
+ public:
+  // A frame's worth of a send.
+  struct Piece {
+    Header header;
+    const std::byte* payload = nullptr;
+    Window target;
+  };
+
+  Outbox(Site& site, Signals& signals) : site_(site), signals_(signals) {}
+  Outbox(const Outbox&) = delete;
+  Outbox& operator=(const Outbox&) = delete;
+  ~Outbox();
+
+  void set_credit(uint32_t credit) { credit_ = credit; }
+  void on_freed(uint32_t freed) {
+    if (static_cast<int32_t>(freed - freed_) > 0) freed_ = freed;
+  }
+
+  // Whether a small send can skip the queue. If so, the caller sends the header of take_whole and finishes the send.
+  bool can_skip_queue(const Send& send) const {
+    return queue_.empty() && grants_.empty() && send.size <= kSmallMessage && has_credit(send);
+  }
+  Header take_whole(const Send& send);
+
+  void post(Send& send);
+  void cancel(Send& send);
+
+  // The send whose turn it is, given that frames carry at most `frame_limit` bytes. Null if none can go.
+  Send* next(size_t frame_limit);
+  static size_t next_length(const Send& send, size_t frame_limit) {
+    return std::min<uint64_t>(send.size - send.framed_, frame_limit);
+  }
+  Piece cut(Send& send, size_t frame_limit);
+  // That many of its bytes were copied or acknowledged.
+  void settle(Send& send, size_t bytes);
+
+  void on_grant(const Header& header, const Window& window);
+  void on_revoke(const Header& header);
+
+  // Fails the sends that wait for a grant from this mailbox of the peer's, or all sends.
+  void fail_waiting(const Error& error, std::optional<uint32_t> to = std::nullopt);
+  // Drops the grants for a mailbox that has closed.
+  void purge(uint32_t mailbox);
+
+  bool waiting() const { return !open_.empty(); }
+  bool queued() const { return !queue_.empty(); }
+  void awaited_mailboxes(std::vector<uint32_t>& into) const;
+  void list_unmatched(std::vector<Header>& into) const;
+
+ private:
+  // A grant that came before its send, or a revocation that came before its grant.
+  struct Grant : ListNode<ByKey> {
+    Key key;
+    Header header;
+    Window window;
+  };
+
+  bool has_credit(const Send& send) const { return credit_for(send.size) <= credit_ - (spent_ - freed_); }
+  static bool awaits_grant(const Send& send) { return send.asked_ && !send.granted_; }
+  void enqueue(Send& send);
+  Send* longest_waiting() const;
+  void ask(Send& send);
+  void apply(Send& send, const Header& grant, const Window& window);
+  void keep_or_cancel_out(const Header& header, const Window& window);
+  void drop(Grant& grant);
+
+  Site& site_;
+  Signals& signals_;
+  KeyTable<Send> open_;
+  List<Send> queue_;
+  KeyTable<Grant> grants_;
+  uint32_t credit_ = 0;
+  uint32_t spent_ = 0;
+  uint32_t freed_ = 0;
+  uint64_t arrivals_ = 0;
+  unsigned frames_ = 0;
+};
+
+}  // namespace sennit::net

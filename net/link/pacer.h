@@ -1,0 +1,51 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "base/clock.h"
+
+namespace sennit::net {
+
+// The highest priority that any endpoint of this process has sent of late.
+namespace urgency {
+void note(int priority);
+bool outranks(int priority);
+// Forgets a priority ten to twenty seconds after its last use.
+void age(Time now);
+}  // namespace urgency
+
+// Bounds the bytes in flight of sends that something more urgent may have to overtake. An urgent frame cannot pass
+// what is already in socket buffers and switch queues, so the bound follows the round trip: it grows until
+// acknowledgements come a set delay later than on an idle link. Traffic that nothing outranks is not paced.
+class Pacer {
+ public:
+  // Starts the estimate of the idle round trip.
+  void on_idle_round_trip(Duration round_trip) { idle_round_trip_ = std::min(idle_round_trip_, round_trip); }
+
+  bool admits(uint64_t in_flight) {
+    limited_ |= in_flight >= window_;
+    return in_flight < window_;
+  }
+  size_t frame_limit() const;
+
+  // One paced frame at a time is timed, from its sending to its acknowledgement or loss.
+  void on_sent(const void* frame);
+  void on_acknowledged(const void* frame) {
+    if (frame == timed_) adjust(Clock::now() - timed_since_);
+  }
+  bool timing() const { return timed_ != nullptr; }
+  void stop_timing() { timed_ = nullptr; }
+
+ private:
+  void adjust(Duration round_trip);
+
+  uint64_t window_ = uint64_t{256} << 10;
+  Duration idle_round_trip_ = std::chrono::seconds(1);
+  const void* timed_ = nullptr;
+  Time timed_since_;
+  bool limited_ = false;
+};
+
+}  // namespace sennit::net

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+#include "net/frame.h"
+
+namespace sennit::net {
+
+// Takes what a rail receives. Any of these may close the rail, but none destroys it.
+class RailSink {
+ public:
+  virtual ~RailSink() = default;
+
+  // A whole frame, in the rail's memory.
+  virtual void on_frame(const Header& header, const std::byte* payload) = 0;
+
+  // A frame whose payload is still coming. It goes to landing(), which may move between calls.
+  virtual void begin_frame(const Header& header) = 0;
+  virtual std::byte* landing() = 0;
+  virtual void end_frame() = 0;
+
+  // A rail that was not ready may be so now.
+  virtual void on_room() = 0;
+
+  // Nothing more will arrive.
+  virtual void on_broken(const std::string& reason) = 0;
+};
+
+// One ordered path for frames to a peer. This is all that a transport implements: matching, credit, priority,
+// acknowledgements and failover are the link's. Nothing blocks, and everything runs under the endpoint's lock.
+class Rail {
+ public:
+  struct Traits {
+    // Push copies the frame, and it is lost only with the peer. Such a rail needs no acknowledgements.
+    bool lossless = false;
+    size_t max_payload = kSmallMessage;
+  };
+
+  virtual ~Rail() = default;
+  virtual Traits traits() const = 0;
+  virtual std::string describe() const = 0;
+  virtual void start(RailSink& sink) = 0;
+
+  // Whether a frame with this payload can be pushed. A rail keeps its queue short, since priority ends here.
+  virtual bool ready(size_t payload) = 0;
+
+  // Unless the rail is lossless, the payload stays in use until it is acknowledged or release_memory has returned.
+  // With kPlaced in the header, it goes to the header's offset in `target`, before the header arrives.
+  virtual void push(const Header& header, const std::byte* payload, const Window& target) = 0;
+
+  // What was pushed leaves by the end of this pass.
+  virtual void flush() = 0;
+
+  // Stops reading the payloads of pushed frames.
+  virtual void release_memory() {}
+
+  // A one-sided rail registers the memory of a granted receive, so that the peer writes straight into it, until it is
+  // withdrawn or the rail is closed. Other rails give no window.
+  virtual Window expose(std::byte* /*data*/, uint64_t /*bytes*/) { return {}; }
+  virtual void withdraw(const Window& /*window*/) {}
+
+  // Stops at once; the sink hears nothing more.
+  virtual void close() = 0;
+};
+
+}  // namespace sennit::net

@@ -1,0 +1,48 @@
+#include "net/shm/segment.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "base/error.h"
+
+namespace sennit::net::shm {
+namespace {
+
+constexpr int kSeals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
+
+}  // namespace
+
+Descriptor Segment::create(size_t bytes) {
+  Descriptor file = Descriptor::from([] { return memfd_create("sennit", MFD_CLOEXEC | MFD_ALLOW_SEALING); });
+  if (!file) fail_system("create shared memory");
+  // In pieces, because a signal undoes the whole call, and a timer could do so for ever.
+  constexpr size_t kPiece = size_t{64} << 10;
+  for (size_t done = 0; done < bytes;) {
+    size_t piece = std::min(kPiece, bytes - done);
+    if (fallocate(file.get(), 0, static_cast<off_t>(done), static_cast<off_t>(piece)) == 0) {
+      done += piece;
+    } else if (errno != EINTR) {
+      fail_system(text("reserve {} bytes of shared memory", bytes));
+    }
+  }
+  if (fcntl(file.get(), F_ADD_SEALS, kSeals) != 0) fail_system("seal shared memory");
+  return file;
+}
+
+Segment::Segment(const Descriptor& file) {
+  struct stat status {};
+  int seals = file ? fcntl(file.get(), F_GET_SEALS) : -1;
+  if (seals < 0 || (seals & kSeals) != kSeals || fstat(file.get(), &status) != 0) {
+    fail(Fault::kSystem, "the peer's shared memory did not arrive; a low ulimit -n can cause that");
+  }
+  void* mapping = mmap(nullptr, status.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  if (mapping == MAP_FAILED) fail_system("map shared memory");
+  data_ = static_cast<std::byte*>(mapping);
+  size_ = status.st_size;
+  madvise(data_, size_, MADV_DONTFORK);
+}
+
+Segment::~Segment() { munmap(data_, size_); }
+
+}  // namespace sennit::net::shm
