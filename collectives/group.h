@@ -1,60 +1,34 @@
 #pragma once
 
-#include <array>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
+#include <tuple>
 
-#include "collectives/shape.h"
-#include "net/endpoint.h"
+#include "collectives/call.h"
+#include "collectives/engine.h"
+#include "collectives/held.h"
+#include "collectives/scheduler.h"
+#include "collectives/watchdog.h"
 
 namespace sennit {
 
-struct Call {
-  Shape shape;  // `in_place` is worked out from the pointers
-  const void* input = nullptr;
-  void* output = nullptr;
-  int priority = 0;                              // higher goes first; may differ between ranks
-  uint32_t tag = 0;                              // pairs a send with a receive
-  alignas(8) std::array<std::byte, 8> factor{};  // if the shape is premultiplied: one element of its type
-};
-
-// A rank's endpoint, and the memory that the blocks of all its groups share.
-class Engine {
- public:
-  Engine(const Settings& settings, net::Host host);
-  net::Endpoint& endpoint();
-};
-
-// A posted call. Its group owns it until test or wait has reported its end.
-class Operation;
-
-// An all-reduce whose all-gather waits to be released, block by block. Its group owns it until the last release.
-class Held;
-
-class Group;
-Group& group_of(const Operation& operation);
-Group& group_of(const Held& held);
-
-struct Range {
-  uint64_t offset = 0;
-  uint64_t count = 0;
-};
-
-uint64_t blocks_of(const Held& held);
-// This rank's elements of a block. Throws if there is no such block.
-Range part_of(const Held& held, uint64_t block);
+inline Group& group_of(const Operation& operation) { return *operation.group; }
+inline Group& group_of(const Held& held) { return held.group(); }
+inline uint64_t blocks_of(const Held& held) { return held.blocks(); }
+inline Range part_of(const Held& held, uint64_t block) { return held.part(block); }
 
 // One rank's membership of a group. Several members of one group may share an engine. Thread-safe, but all ranks must
 // post a group's collectives in the same order. Call everything without the endpoint's lock.
 // A failure is final: it ends every operation on every member, and later calls throw it again.
-class Group {
+class Group final : private net::Mailbox, private Scheduler::Listener {
  public:
   explicit Group(std::shared_ptr<Engine> engine);
 
   // Cancels what is open, and never waits for a peer.
-  ~Group();
+  ~Group() override;
 
   // What the other members need for `join`.
   net::Contact contact() const;
@@ -66,8 +40,8 @@ class Group {
   // A collective. Ranks of one colour form a group, ordered by key and then by rank. A negative colour gives null.
   std::unique_ptr<Group> split(int color, int key);
 
-  int rank() const;
-  int size() const;
+  int rank() const { return roster_.rank(); }
+  int size() const { return roster_.size(); }
 
   // How long an operation may go without progress while its peers live. Starts as SENNIT_TIMEOUT.
   void set_timeout(std::optional<Duration> timeout);
@@ -91,6 +65,45 @@ class Group {
 
   // As abort, but silent if nothing is open: for a teardown that may be an orderly one.
   void cancel_open(const std::string& reason);
+
+ private:
+  net::Endpoint& endpoint() const { return engine_->endpoint(); }
+
+  // These need the endpoint's lock.
+  void require_health() const;
+  Operation& new_operation(const Call& call, bool rank_order = false);
+  Operation& launch(const Call& call);
+  void collect(Operation& operation);
+  void discard(Operation& operation);
+  bool any_open() const;
+  void fail_everywhere(const Error& error, int origin);
+  void tell_members();
+
+  void agree();
+
+  void on_notice(const std::shared_ptr<net::Link>& link, std::span<const std::byte> notice) override;
+  void on_tick(Time now) override;
+  void on_unmatched(net::Link& link, uint32_t theirs, const net::Key& key, const net::Signature& signature) override;
+  void on_finished(Operation& operation) override;
+  void on_failed(const Operation& operation, int peer, const net::Failure& failure) override;
+
+  std::shared_ptr<Engine> engine_;
+  Roster roster_;
+  Cluster cluster_;
+  unsigned generation_ = 0;
+  Scheduler scheduler_{roster_, cluster_, *this};
+  Watchdog watchdog_;
+
+  uint32_t next_sequence_ = 0;
+  std::map<std::tuple<Collective, int, uint32_t>, uint32_t> next_of_pair_;  // by direction, peer and tag
+
+  // A caller may still refer to these. An operation is the group's until test or wait has reported its end.
+  List<Operation, ByOwner> operations_;
+  List<Held> helds_;
+  Recycler<Operation> idle_operations_{64};
+
+  std::optional<Error> failure_;
+  int failure_origin_ = -1;
 };
 
 }  // namespace sennit

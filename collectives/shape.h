@@ -40,6 +40,8 @@ struct Exchange {
   uint64_t send_count = 0;
   uint64_t receive_offset = 0;
   uint64_t receive_count = 0;
+
+  bool operator==(const Exchange&) const = default;
 };
 
 // A call without its pointers. Fields that a collective does not use keep their defaults.

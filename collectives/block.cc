@@ -1,0 +1,216 @@
+#include "collectives/block.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "kernels/kernels.h"
+
+namespace sennit {
+namespace {
+
+bool same_place(const Place& a, const Place& b) { return a.space == b.space && a.offset == b.offset; }
+
+kernels::Store store_for(const Step& step, const Task& task) {
+  return step.final && task.streaming ? kernels::Store::kStreaming : kernels::Store::kCached;
+}
+
+template <class Transfer>
+Transfer& next_of(std::vector<std::unique_ptr<Transfer>>& transfers, size_t& used, Block& block) {
+  if (used == transfers.size()) transfers.push_back(std::make_unique<Transfer>(block));
+  return *transfers[used++];
+}
+
+}  // namespace
+
+class Block::Outgoing final : public net::Send {
+ public:
+  explicit Outgoing(Block& block) : block_(block) {}
+  uint32_t step = 0;
+
+  int peer() const { return block_.schedule.steps[step].peer; }
+  void on_done() override { block_.on_transfer_done(step); }
+  void on_failed(const net::Failure& failure) override { block_.task_->on_block_failed(peer(), failure); }
+
+ private:
+  Block& block_;
+};
+
+class Block::Incoming final : public net::Receive {
+ public:
+  explicit Incoming(Block& block) : block_(block) {}
+  uint32_t step = 0;
+
+  int peer() const { return block_.schedule.steps[step].peer; }
+  bool consume(std::span<const std::byte> message) override {
+    return message.size() == capacity && block_.consume(step, message);
+  }
+  void on_done() override {
+    if (size == capacity) return block_.on_transfer_done(step);
+    on_failed({Error(Fault::kMismatch, text("a message of {} bytes met a receive of {} bytes", size, capacity)), {}});
+  }
+  void on_failed(const net::Failure& failure) override { block_.task_->on_block_failed(peer(), failure); }
+
+ private:
+  Block& block_;
+};
+
+Block::Block() = default;
+Block::~Block() = default;
+
+void Block::start(Roster& roster, Task& task, uint32_t name) {
+  roster_ = &roster;
+  task_ = &task;
+  name_ = name;
+  sends_used_ = receives_used_ = 0;
+  ready_count_ = begun_ = ended_ = 0;
+  auto count = static_cast<uint32_t>(schedule.steps.size());
+  if (states_.size() < count) {
+    states_.resize(count);
+    ready_.resize(count);
+  }
+  for (uint32_t index = 0; index < count; ++index) {
+    states_[index] = {schedule.steps[index].waits_for, false};
+    if (states_[index].waits_for == 0) ready_[ready_count_++] = index;
+  }
+  if (schedule.scratch_bytes > 0) {
+    scratch_ = roster.engine().endpoint().buffers().take(schedule.scratch_bytes);
+    roster.engine().add_scratch(schedule.scratch_bytes);
+  }
+  run_ready();
+}
+
+void Block::cancel() {
+  if (roster_ == nullptr) return;
+  net::Endpoint& endpoint = roster_->engine().endpoint();
+  for (size_t i = 0; i < sends_used_; ++i) endpoint.cancel(*sends_[i]);
+  for (size_t i = 0; i < receives_used_; ++i) endpoint.cancel(*receives_[i]);
+  release_scratch();
+}
+
+void Block::release_scratch() {
+  if (!scratch_) return;
+  scratch_ = {};
+  roster_->engine().remove_scratch(schedule.scratch_bytes);
+}
+
+std::byte* Block::address_of(const Place& place) const {
+  switch (place.space) {
+    case Space::kInput: return const_cast<std::byte*>(task_->input) + place.offset;
+    case Space::kOutput: return task_->output + place.offset;
+    default: return scratch_.data() + place.offset;
+  }
+}
+
+void Block::run_ready() {
+  try {
+    while (begun_ < ready_count_) begin(ready_[begun_++]);
+  } catch (...) {
+    return task_->on_block_failed(-1, {current_error(), {}});
+  }
+  if (ended_ < schedule.steps.size()) return;
+  release_scratch();
+  task_->on_block_done(*this);
+}
+
+void Block::begin(uint32_t index) {
+  const Step& step = schedule.steps[index];
+  if (step.action == Action::kSend) return post_send(index);
+  if (step.action == Action::kReceive) return post_receive(index);
+  if (step.bytes > 0 && !states_[index].reduced) {
+    std::byte* source = address_of(schedule.sources[step.first_source]);
+    std::byte* target = address_of(step.place);
+    if (step.action == Action::kReduce) {
+      reduce(step);
+    } else if (step.action == Action::kScale) {
+      kernels::scale(task_->type, source, task_->factor.data(), step.bytes / size_of(task_->type), target);
+    } else if (source != target) {
+      kernels::copy(target, source, step.bytes, store_for(step, *task_));
+    }
+  }
+  end(index);
+}
+
+void Block::end(uint32_t index) {
+  const Step& step = schedule.steps[index];
+  ++ended_;
+  for (uint32_t i = 0; i < step.successors; ++i) {
+    uint32_t successor = schedule.successors[step.first_successor + i];
+    if (--states_[successor].waits_for == 0) ready_[ready_count_++] = successor;
+  }
+}
+
+void Block::on_transfer_done(uint32_t index) {
+  end(index);
+  run_ready();
+}
+
+void Block::post_send(uint32_t index) {
+  // Older operations go first, and within one the earlier blocks, so that its pipeline drains from the front.
+  constexpr int kBlockBits = 20;
+  const Step& step = schedule.steps[index];
+  Outgoing& send = next_of(sends_, sends_used_, *this);
+  send.step = index;
+  send.key = {roster_->contact(step.peer).mailbox, roster_->mailbox(), task_->sequence, name_, step.tag};
+  send.signature = task_->signature;
+  send.data = step.bytes > 0 ? address_of(step.place) : nullptr;
+  send.size = step.bytes;
+  send.priority = task_->priority;
+  send.age = (task_->ticket << kBlockBits) + std::min(name_, (1U << kBlockBits) - 1);
+  roster_->engine().endpoint().post(roster_->link(step.peer), send);
+}
+
+void Block::post_receive(uint32_t index) {
+  const Step& step = schedule.steps[index];
+  Incoming& receive = next_of(receives_, receives_used_, *this);
+  receive.step = index;
+  receive.key = {roster_->mailbox(), roster_->contact(step.peer).mailbox, task_->sequence, name_, step.tag};
+  receive.signature = task_->signature;
+  receive.data = step.bytes > 0 ? address_of(step.place) : nullptr;
+  receive.capacity = step.bytes;
+  roster_->engine().endpoint().post(roster_->link(step.peer), receive);
+}
+
+void Block::reduce(const Step& step, const Place* replaced, const std::byte* replacement) {
+  if (inputs_.size() < step.sources) inputs_.resize(step.sources);
+  for (uint32_t i = 0; i < step.sources; ++i) {
+    const Place& source = schedule.sources[step.first_source + i];
+    inputs_[i] = replaced != nullptr && same_place(source, *replaced) ? replacement : address_of(source);
+  }
+  kernels::reduce({task_->type, task_->op, step.divisor, store_for(step, *task_)}, {inputs_.data(), step.sources},
+                  step.bytes >> std::countr_zero(size_of(task_->type)), address_of(step.place),
+                  step.echoes ? address_of(step.echo) : nullptr);
+}
+
+// Saves a copy: the last input of a reduction is read where the transport holds it.
+bool Block::consume(uint32_t index, std::span<const std::byte> message) {
+  const Step& step = schedule.steps[index];
+  if (step.place.space != Space::kScratch) {
+    kernels::copy(address_of(step.place), message.data(), message.size(), store_for(step, *task_));
+    return true;
+  }
+  if (step.successors != 1) return false;
+  uint32_t successor = schedule.successors[step.first_successor];
+  const Step& next = schedule.steps[successor];
+  if (next.action != Action::kReduce || next.bytes != step.bytes || states_[successor].waits_for != 1) return false;
+  reduce(next, &step.place, message.data());
+  states_[successor].reduced = true;
+  return true;
+}
+
+uint64_t Block::progress() const {
+  uint64_t total = ended_;
+  for (size_t i = 0; i < sends_used_; ++i) total += sends_[i]->bytes_moved();
+  for (size_t i = 0; i < receives_used_; ++i) total += receives_[i]->bytes_moved();
+  return total;
+}
+
+void Block::awaited_peers(std::vector<int>& receiving_from, std::vector<int>& sending_to) const {
+  for (size_t i = 0; i < receives_used_; ++i) {
+    if (receives_[i]->pending()) receiving_from.push_back(receives_[i]->peer());
+  }
+  for (size_t i = 0; i < sends_used_; ++i) {
+    if (sends_[i]->pending()) sending_to.push_back(sends_[i]->peer());
+  }
+}
+
+}  // namespace sennit

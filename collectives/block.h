@@ -1,0 +1,91 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "collectives/roster.h"
+#include "collectives/schedule.h"
+#include "kernels/types.h"
+
+namespace sennit {
+
+class Block;
+
+// What the blocks of one call share, and whom they tell of their end. Either callback may reuse the block.
+class Task {
+ public:
+  const std::byte* input = nullptr;
+  std::byte* output = nullptr;
+  DataType type = DataType::kUint8;
+  ReduceOp op = ReduceOp::kSum;
+  alignas(8) std::array<std::byte, 8> factor{};
+  bool streaming = false;
+  int priority = 0;
+  uint64_t ticket = 0;
+  uint32_t sequence = 0;
+  net::Signature signature;
+
+  virtual ~Task() = default;
+  virtual void on_block_done(Block& block) = 0;
+  // `peer` is -1 for a failure of this rank's own.
+  virtual void on_block_failed(int peer, const net::Failure& failure) = 0;
+};
+
+// The one executor: it runs a schedule, starting each step when those before it are done.
+class Block : public ListNode<> {
+ public:
+  Block();
+  ~Block();
+
+  // Fill this in before starting. It stays as it is, so a block can be run again.
+  Schedule schedule;
+
+  // `name` tells the block's messages from those of the call's other blocks. It may end before this returns.
+  void start(Roster& roster, Task& task, uint32_t name);
+
+  // Stops all use of the call's memory. No callback follows.
+  void cancel();
+
+  // Grows whenever anything of this block moves.
+  uint64_t progress() const;
+  void awaited_peers(std::vector<int>& receiving_from, std::vector<int>& sending_to) const;
+
+ private:
+  class Outgoing;
+  class Incoming;
+
+  std::byte* address_of(const Place& place) const;
+  void run_ready();
+  void begin(uint32_t index);
+  void end(uint32_t index);
+  void post_send(uint32_t index);
+  void post_receive(uint32_t index);
+  void reduce(const Step& step, const Place* replaced = nullptr, const std::byte* replacement = nullptr);
+  bool consume(uint32_t index, std::span<const std::byte> message);
+  void on_transfer_done(uint32_t index);
+  void release_scratch();
+
+  Roster* roster_ = nullptr;
+  Task* task_ = nullptr;
+  uint32_t name_ = 0;
+  net::Buffer scratch_;
+
+  struct StepState {
+    uint32_t waits_for = 0;
+    bool reduced = false;  // already, where its last input arrived
+  };
+  std::vector<StepState> states_;
+  std::vector<uint32_t> ready_;  // every step enters once, so this never grows past the schedule's size
+  uint32_t ready_count_ = 0;
+  uint32_t begun_ = 0;
+  uint32_t ended_ = 0;
+  std::vector<const void*> inputs_;
+
+  std::vector<std::unique_ptr<Outgoing>> sends_;
+  std::vector<std::unique_ptr<Incoming>> receives_;
+  size_t sends_used_ = 0;
+  size_t receives_used_ = 0;
+};
+
+}  // namespace sennit

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "net/endpoint.h"
+
+namespace sennit {
+
+// A rank's endpoint, and what the schedulers of all its groups share. Used under the endpoint's lock.
+class Engine {
+ public:
+  Engine(const Settings& settings, net::Host host) : endpoint_(settings, std::move(host)) {}
+
+  net::Endpoint& endpoint() { return endpoint_; }
+
+  // Orders operations by age, across groups.
+  uint64_t next_ticket() { return ++tickets_; }
+
+  // The scratch memory of all blocks in flight.
+  uint64_t scratch_bytes() const { return scratch_bytes_; }
+  void add_scratch(uint64_t bytes) { scratch_bytes_ += bytes; }
+  void remove_scratch(uint64_t bytes) { scratch_bytes_ -= bytes; }
+
+ private:
+  net::Endpoint endpoint_;
+  uint64_t tickets_ = 0;
+  uint64_t scratch_bytes_ = 0;
+};
+
+}  // namespace sennit

@@ -1,0 +1,148 @@
+// How groups are formed. Every shared decision later rests on what the members exchange here.
+#include <algorithm>
+#include <numeric>
+
+#include "base/log.h"
+#include "collectives/group.h"
+#include "collectives/signature.h"
+
+namespace sennit {
+namespace {
+
+// What each member tells all others. It has no padding, so no stray memory is sent.
+struct Introduction {
+  uint64_t host_id = 0;
+  uint64_t kernel_id = 0;
+  uint64_t block_size = 0;
+  int32_t kernel_cores = 0;
+  int32_t speed_mbps = 0;
+  int32_t radix = 0;
+  AlgorithmChoice algorithm = AlgorithmChoice::kAuto;
+  uint8_t deterministic = 0;
+  uint8_t shares_memory = 0;
+  uint8_t loopback_only = 0;
+};
+static_assert(std::has_unique_object_representations_v<Introduction>);
+
+Introduction introduce(const net::Endpoint& endpoint) {
+  const Settings& settings = endpoint.settings();
+  const net::Host& host = endpoint.host();
+  int speed = 0;
+  for (const net::Nic& nic : host.nics) speed += nic.speed_mbps;
+  return {.host_id = host.host_id,
+          .kernel_id = host.kernel_id,
+          .block_size = settings.block_size,
+          .kernel_cores = host.kernel_cores,
+          .speed_mbps = speed,
+          .radix = settings.radix,
+          .algorithm = settings.algorithm,
+          .deterministic = static_cast<uint8_t>(settings.deterministic),
+          .shares_memory = static_cast<uint8_t>(endpoint.card().shares_memory),
+          .loopback_only = static_cast<uint8_t>(endpoint.card().routes.empty())};
+}
+
+// Every member sees the same introductions, so all throw alike.
+void require_same_settings(const std::vector<Introduction>& all) {
+  auto require_same = [&](std::string_view name, auto value_of) {
+    for (size_t rank = 1; rank < all.size(); ++rank) {
+      if (value_of(all[rank]) == value_of(all[0])) continue;
+      fail(Fault::kMismatch, "{} is {} on rank 0 but {} on rank {}; set it alike on all ranks", name, value_of(all[0]),
+           value_of(all[rank]), rank);
+    }
+  };
+  require_same("SENNIT_DETERMINISTIC", [](const Introduction& one) { return int{one.deterministic}; });
+  require_same("SENNIT_ALGORITHM", [](const Introduction& one) { return algorithm_setting(one.algorithm, one.radix); });
+  require_same("SENNIT_BLOCK_SIZE",
+               [](const Introduction& one) { return one.block_size > 0 ? std::to_string(one.block_size) : "unset"; });
+}
+
+Cluster cluster_of(const std::vector<Introduction>& all) {
+  Cluster cluster;
+  for (const Introduction& one : all) {
+    cluster.members.push_back({one.host_id, one.kernel_id, std::max(one.kernel_cores, 1), one.speed_mbps,
+                               one.shares_memory != 0, one.loopback_only != 0});
+  }
+  cluster.deterministic = all[0].deterministic != 0;
+  cluster.algorithm = all[0].algorithm;
+  cluster.radix = all[0].radix;
+  cluster.block_size = all[0].block_size;
+  prepare(cluster);
+  return cluster;
+}
+
+template <class Record>
+std::vector<Record> gather_all(Group& group, const Record& mine) {
+  std::vector<Record> all(group.size());
+  Call call;
+  call.shape.collective = Collective::kAllGather;
+  call.shape.count = sizeof mine;
+  call.input = &mine;
+  call.output = all.data();
+  group.run(call);
+  return all;
+}
+
+}  // namespace
+
+net::Contact Group::contact() const { return {endpoint().card(), roster_.mailbox()}; }
+
+void Group::join(std::span<const net::Contact> members, int rank) {
+  if (members.empty() || members.size() > kMostRanks || rank < 0 || static_cast<size_t>(rank) >= members.size()) {
+    fail(Fault::kInvalidArgument, "rank {} of {} is not possible; a group has 1 to {} ranks", rank, members.size(),
+         kMostRanks);
+  }
+  if (members[rank].card.id != endpoint().card().id || members[rank].mailbox != roster_.mailbox()) {
+    fail(Fault::kInvalidArgument, "the address given for rank {} is not that rank's own; are the ranks in order?", rank);
+  }
+  {
+    net::Endpoint::Lock lock = endpoint().lock();
+    roster_.enrol(members, rank);
+    // Until the members have met, plans can depend on their number alone.
+    cluster_.members.assign(members.size(), {});
+    prepare(cluster_);
+    ++generation_;
+    watchdog_.set_timeout(endpoint().settings().startup_limit());
+    tell_members();
+    endpoint().flush();
+  }
+  agree();
+  set_timeout(endpoint().settings().timeout);
+}
+
+void Group::agree() {
+  std::vector<Introduction> all = gather_all(*this, introduce(endpoint()));
+  // A member goes on only once all have the introductions, so that a failure so far is everybody's.
+  run({});
+  require_same_settings(all);
+  Cluster cluster = cluster_of(all);
+  const net::Host& host = endpoint().host();
+  auto neighbours = std::ranges::count(all, host.kernel_id, &Introduction::kernel_id);
+
+  net::Endpoint::Lock lock = endpoint().lock();
+  cluster_ = std::move(cluster);
+  ++generation_;
+  if (neighbours > host.kernel_cores) endpoint().expect_crowding();
+}
+
+std::unique_ptr<Group> Group::split(int color, int key) {
+  struct Choice {
+    int32_t color;
+    int32_t key;
+    uint32_t mailbox;
+  };
+  std::unique_ptr<Group> child = color >= 0 ? std::make_unique<Group>(engine_) : nullptr;
+  std::vector<Choice> choices = gather_all(*this, Choice{color, key, child ? child->roster_.mailbox() : 0});
+  if (!child) return nullptr;
+
+  std::vector<int> ranks(size());
+  std::iota(ranks.begin(), ranks.end(), 0);
+  std::erase_if(ranks, [&](int parent_rank) { return choices[parent_rank].color != color; });
+  std::ranges::stable_sort(ranks, {}, [&](int parent_rank) { return choices[parent_rank].key; });
+  std::vector<net::Contact> members;
+  members.reserve(ranks.size());
+  for (int parent_rank : ranks) members.push_back({roster_.contact(parent_rank).card, choices[parent_rank].mailbox});
+  child->join(members, static_cast<int>(std::ranges::find(ranks, rank()) - ranks.begin()));
+  return child;
+}
+
+}  // namespace sennit

@@ -1,0 +1,70 @@
+#include "collectives/operation.h"
+
+#include "base/log.h"
+#include "collectives/scheduler.h"
+#include "collectives/signature.h"
+
+namespace sennit {
+
+void Operation::prepare(const Call& call, const Cluster& cluster, int rank, unsigned generation, bool rank_order) {
+  if (planned_for_ != generation || rank_order_ != rank_order || !same_call(shape, call.shape)) {
+    planned_for_ = 0;
+    plan_anew(call.shape, cluster, rank, rank_order);
+    planned_for_ = generation;
+  }
+  bool in_place = check_buffers(call, extents);
+  only_block_built &= in_place == shape.in_place;
+  shape.in_place = in_place;
+
+  input = static_cast<const std::byte*>(call.input);
+  output = static_cast<std::byte*>(call.output);
+  factor = call.factor;
+  priority = call.priority;
+  signature = own_signature_;
+  tag = call.tag;
+  independent = is_point_to_point(shape.collective);
+  parent = follower = nullptr;
+  mention = nullptr;
+  children = progress_seen = 0;
+  next_block = blocks_in_flight = 0;
+  stalled_for = {};
+  stall_logged = done = failed = false;
+}
+
+void Operation::plan_anew(const Shape& wanted, const Cluster& cluster, int rank, bool rank_order) {
+  extents = extents_of(wanted, rank, cluster.size());
+  shape = wanted;
+  shape.in_place = false;
+  rank_order_ = rank_order;
+  own_signature_ = signature_of(shape);
+  only_block_built = false;
+  // A send is one message, which the link cuts into frames.
+  plan = is_point_to_point(shape.collective) ? Plan() : plan_call(cluster, shape, rank_order);
+  type = shape.type;
+  op = shape.op;
+  streaming = plan.streaming;
+  if (rank == 0 && log_enabled(LogLevel::kDebug)) {
+    log(LogLevel::kDebug, "{} on {} ranks: {}", describe(own_signature_), cluster.size(), describe(plan));
+  }
+}
+
+void Operation::build(const Cluster& cluster, int rank, uint32_t block, Schedule& into) const {
+  if (!is_point_to_point(shape.collective)) return build_schedule(cluster, shape, plan, rank, block, into);
+  bool sends = shape.collective == Collective::kSend;
+  Step step;
+  step.action = sends ? Action::kSend : Action::kReceive;
+  step.place.space = sends ? Space::kInput : Space::kOutput;
+  step.bytes = sends ? extents.input : extents.output;
+  step.peer = shape.root;
+  step.tag = kPointToPointTag;
+  into.steps.assign(1, step);
+  into.scratch_bytes = 0;
+}
+
+void Operation::on_block_done(Block& block) { scheduler->on_block_done(*this, block); }
+
+void Operation::on_block_failed(int peer, const net::Failure& failure) {
+  scheduler->on_block_failed(*this, peer, failure);
+}
+
+}  // namespace sennit

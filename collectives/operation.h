@@ -1,0 +1,82 @@
+#pragma once
+
+#include <atomic>
+#include <optional>
+
+#include "base/clock.h"
+#include "collectives/block.h"
+#include "collectives/call.h"
+#include "collectives/plan.h"
+
+namespace sennit {
+
+class Group;
+class Scheduler;
+
+// No schedule of a collective uses it.
+inline constexpr uint32_t kPointToPointTag = 0xffff;
+
+struct ByAge;
+struct ByUrgency;
+struct ByOwner;
+
+// A posted call. Operations are reused, and one that gets the same call again keeps its plan and its schedule.
+class Operation final : public Task, public ListNode<ByAge>, public ListNode<ByUrgency>, public ListNode<ByOwner> {
+ public:
+  Group* group = nullptr;
+  Scheduler* scheduler = nullptr;
+
+  // What prepare works out.
+  Shape shape;
+  Extents extents;
+  Plan plan;
+  uint32_t tag = 0;  // of a send or receive
+
+  // Ranks need not start these in the same order as the others, so they never wait for room behind one.
+  bool independent = false;
+
+  // The parts of a held all-reduce.
+  Operation* parent = nullptr;    // ends with the last of its children, which no caller sees
+  uint64_t children = 0;          // that have not ended
+  Operation* follower = nullptr;  // starts when this ends
+  Operation** mention = nullptr;  // cleared when this ends
+
+  // The scheduler's.
+  uint32_t next_block = 0;
+  uint32_t blocks_in_flight = 0;
+  List<Block> blocks;
+  Block only_block;  // of a call that has just one
+  bool only_block_built = false;
+
+  // The watchdog's.
+  uint64_t progress_seen = 0;
+  Duration stalled_for{};
+  bool stall_logged = false;
+
+  // Written under the lock. has_ended may be asked without it.
+  bool done = false;
+  bool failed = false;
+  bool has_ended() { return std::atomic_ref(done).load(std::memory_order_acquire); }
+  void end(bool failure) {
+    failed = failure;
+    std::atomic_ref(done).store(true, std::memory_order_release);
+  }
+
+  // Checks and plans the call, and resets all the above but `group` and `scheduler`. Throws on bad arguments.
+  // `generation` changes whenever the cluster does.
+  void prepare(const Call& call, const Cluster& cluster, int rank, unsigned generation, bool rank_order);
+
+  void build(const Cluster& cluster, int rank, uint32_t block, Schedule& into) const;
+
+  void on_block_done(Block& block) override;
+  void on_block_failed(int peer, const net::Failure& failure) override;
+
+ private:
+  void plan_anew(const Shape& wanted, const Cluster& cluster, int rank, bool rank_order);
+
+  unsigned planned_for_ = 0;  // the generation; 0 for none
+  bool rank_order_ = false;
+  net::Signature own_signature_;
+};
+
+}  // namespace sennit

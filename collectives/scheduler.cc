@@ -1,0 +1,113 @@
+#include "collectives/scheduler.h"
+
+#include <algorithm>
+
+namespace sennit {
+namespace {
+
+// Past the first figure only operations with nothing in flight get a block, and past the second only the oldest.
+constexpr uint64_t kScratchTarget = uint64_t{16} << 20;
+constexpr uint64_t kScratchLimit = uint64_t{24} << 20;
+// A block takes at least this share of the window, which bounds the tiny operations in flight.
+constexpr uint64_t kMostBlocks = 64;
+
+uint64_t cost_of_block(const Operation& operation) {
+  return std::max({operation.plan.block_bytes, operation.plan.window_bytes / kMostBlocks, uint64_t{1}});
+}
+
+bool has_more(const Operation& operation) { return operation.next_block < operation.plan.blocks; }
+
+// `load` is what this operation and the more urgent ones have in flight.
+bool fits_window(const Operation& operation, uint64_t load) {
+  return load == 0 || load + cost_of_block(operation) <= operation.plan.window_bytes;
+}
+
+}  // namespace
+
+void Scheduler::submit(Operation& operation) {
+  operation.scheduler = this;
+  operation.ticket = roster_.engine().next_ticket();
+  if (operation.independent) {
+    independent_.push_back(operation);
+    hungry_.push_back(operation);
+  } else {
+    in_order_.push_back(operation);
+    by_urgency_.insert_sorted(operation, [](const Operation& a, const Operation& b) { return a.priority > b.priority; });
+  }
+  fill();
+}
+
+Operation* Scheduler::next_to_start() {
+  while (Operation* operation = hungry_.first()) {
+    if (has_more(*operation) && fits_window(*operation, operation->blocks_in_flight * cost_of_block(*operation))) {
+      return operation;
+    }
+    hungry_.pop_front();
+  }
+  uint64_t load = 0;
+  for (Operation* operation = by_urgency_.first(); operation != nullptr; operation = by_urgency_.after(*operation)) {
+    load += operation->blocks_in_flight * cost_of_block(*operation);
+    if (!has_more(*operation)) continue;
+    uint64_t allowed = operation->blocks_in_flight == 0 ? kScratchLimit : kScratchTarget;
+    if (fits_window(*operation, load) && roster_.engine().scratch_bytes() < allowed) return operation;
+    break;
+  }
+  Operation* oldest = in_order_.first();
+  return oldest != nullptr && oldest->blocks_in_flight == 0 ? oldest : nullptr;
+}
+
+void Scheduler::fill() {
+  // A block can end while it is being started. The loop that is already running sees to what follows.
+  if (std::exchange(filling_, true)) return;
+  while (Operation* operation = next_to_start()) {
+    try {
+      start_block(*operation);
+    } catch (...) {
+      listener_.on_failed(*operation, -1, {current_error(), {}});
+    }
+  }
+  filling_ = false;
+}
+
+void Scheduler::start_block(Operation& operation) {
+  uint32_t index = operation.next_block++;
+  bool only = operation.plan.blocks == 1;
+  Block& block = only ? operation.only_block : *blocks_.take();
+  operation.blocks.push_back(block);
+  ++operation.blocks_in_flight;
+  if (!only || !operation.only_block_built) operation.build(cluster_, roster_.rank(), index, block.schedule);
+  operation.only_block_built = only;
+  block.start(roster_, operation, is_point_to_point(operation.shape.collective) ? operation.tag : index);
+}
+
+void Scheduler::retire(Operation& operation, Block& block) {
+  block.unlink();
+  --operation.blocks_in_flight;
+  if (&block != &operation.only_block) blocks_.give_back(&block);
+}
+
+void Scheduler::on_block_done(Operation& operation, Block& block) {
+  retire(operation, block);
+  if (operation.blocks_in_flight == 0 && !has_more(operation)) {
+    List<Operation, ByAge>::remove(operation);
+    List<Operation, ByUrgency>::remove(operation);
+    listener_.on_finished(operation);
+  } else if (operation.independent && !operation.ListNode<ByUrgency>::linked()) {
+    hungry_.push_back(operation);
+  }
+  fill();
+}
+
+void Scheduler::stop() {
+  for (List<Operation, ByAge>* operations : {&in_order_, &independent_}) {
+    while (Operation* operation = operations->pop_front()) {
+      List<Operation, ByUrgency>::remove(*operation);
+      while (Block* block = operation->blocks.first()) {
+        block->cancel();
+        retire(*operation, *block);
+      }
+    }
+  }
+}
+
+}  // namespace sennit

@@ -1,0 +1,58 @@
+#pragma once
+
+#include "base/recycler.h"
+#include "collectives/operation.h"
+
+namespace sennit {
+
+// Decides which blocks of a group's operations are in flight: by priority, then age, within a window.
+//
+// No order of priorities can deadlock, because the oldest open operation always has its lowest open block in flight,
+// whatever the window and the memory say. Some rank's is the lowest of all, and every rank that has not finished that
+// block is running it. The same rule keeps a low priority moving.
+class Scheduler {
+ public:
+  class Listener {
+   public:
+    virtual ~Listener() = default;
+    virtual void on_finished(Operation& operation) = 0;
+    // Must call `stop`.
+    virtual void on_failed(const Operation& operation, int peer, const net::Failure& failure) = 0;
+  };
+
+  Scheduler(Roster& roster, const Cluster& cluster, Listener& listener)
+      : roster_(roster), cluster_(cluster), listener_(listener) {}
+
+  // The operation may finish before this returns.
+  void submit(Operation& operation);
+
+  // Cancels and forgets every operation.
+  void stop();
+
+  // Oldest first.
+  const List<Operation, ByAge>& collectives() const { return in_order_; }
+  const List<Operation, ByAge>& independents() const { return independent_; }
+
+  void on_block_done(Operation& operation, Block& block);
+  void on_block_failed(Operation& operation, int peer, const net::Failure& failure) {
+    listener_.on_failed(operation, peer, failure);
+  }
+
+ private:
+  void fill();
+  Operation* next_to_start();
+  void start_block(Operation& operation);
+  void retire(Operation& operation, Block& block);
+
+  Roster& roster_;
+  const Cluster& cluster_;
+  Listener& listener_;
+  List<Operation, ByAge> in_order_;
+  List<Operation, ByAge> independent_;
+  List<Operation, ByUrgency> by_urgency_;  // those of in_order_
+  List<Operation, ByUrgency> hungry_;      // independent ones that may have room for a block
+  Recycler<Block> blocks_{64};
+  bool filling_ = false;
+};
+
+}  // namespace sennit
