@@ -93,7 +93,7 @@ class Schedules : public testing::Test {
   }
 
   // `expected` guards against a sample that misses an algorithm.
-  void prove_collective(Collective collective, std::set<Algorithm> expected) {
+  void prove_collective(Collective collective, const std::set<Algorithm>& expected) {
     bool one_buffer = !algorithms::Problem(hosts_of(1, 1), shape_of(collective, 0)).has_shares();
     for (int round = 0; round < (full_run() ? 24 : 4); ++round) {
       for (int ranks = 1; ranks <= 17; ++ranks) {
