@@ -16,12 +16,12 @@ objects_of = $(patsubst %,$(BUILD)/obj/%.o,$(basename $(1)))
 $(BUILD)/obj/%.o: %.cc mk/compile.mk
 	@mkdir -p $(@D)
 	@echo "  CXX  $<"
-	@$(CCACHE) $(CXX) $(ALL_CXXFLAGS) -MMD -MP -c $< -o $@
+	@$(CCACHE) $(CXX) $(ALL_CXXFLAGS) -MMD -MP -MT $@ -c $< -o $@
 
 $(BUILD)/obj/%.o: %.c mk/compile.mk
 	@mkdir -p $(@D)
 	@echo "  CC   $<"
-	@$(CCACHE) $(CC) -std=c11 $(COMMON_FLAGS) $(FILE_FLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
+	@$(CCACHE) $(CC) -std=c11 $(COMMON_FLAGS) $(FILE_FLAGS) $(CFLAGS) -MMD -MP -MT $@ -c $< -o $@
 
 # The recipe of a program. LIBS holds its extra libraries.
 define link_program
