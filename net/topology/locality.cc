@@ -25,8 +25,10 @@ void* find_symbol(void* library, const char* name) {
 // The functions in use, each named as in hwloc.h without the prefix.
 struct Api {
   void* library;
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name to declare
 #define SENNIT_HWLOC(name) \
   decltype(&hwloc_##name) name = reinterpret_cast<decltype(&hwloc_##name)>(find_symbol(library, "hwloc_" #name))
+  // NOLINTEND(bugprone-macro-parentheses)
   SENNIT_HWLOC(topology_init);
   SENNIT_HWLOC(topology_destroy);
   SENNIT_HWLOC(topology_set_components);
