@@ -1,0 +1,1 @@
+"""Measures sennit beside its peers. docs/benchmarks.md gives the method."""

@@ -1,0 +1,30 @@
+# `make bench BENCH_FLAGS=...` measures sennit beside its peers; docs/benchmarks.md lists the flags.
+BENCH_START := $(call objects_of,bench/programs/program.cc bench/programs/buffer.cc) $(BASE_OBJECTS)
+BENCH_SWEEPS := $(addprefix $(BUILD)/bench/sweep_,sennit mpi gloo socket)
+BENCH_OF_SENNIT := $(addprefix $(BUILD)/bench/,sweep_sennit urgent memory)
+BENCH_PROGRAMS := $(sort $(BENCH_SWEEPS) $(BENCH_OF_SENNIT))
+
+# Gloo's sum is a template that is compiled here, and is as fast as these flags make it.
+$(call objects_of,bench/programs/sweep_gloo.cc): FILE_FLAGS = -O3 -march=native
+$(call objects_of,bench/programs/sweep_mpi.cc): FILE_FLAGS = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags ompi-c))
+$(call objects_of,bench/programs/buffer.cc): FILE_FLAGS = -O3
+$(BUILD)/bench/sweep_gloo: private LIBS = -lgloo
+$(BUILD)/bench/sweep_mpi: private LIBS = $(shell pkg-config --libs ompi-c)
+$(BENCH_OF_SENNIT): private LIBS = $(LINK_LIBRARY)
+$(BENCH_OF_SENNIT): | library
+$(BENCH_SWEEPS): $(call objects_of,bench/programs/sweep.cc)
+
+$(BENCH_PROGRAMS): $(BUILD)/bench/%: $(BUILD)/obj/bench/programs/%.o $(BENCH_START)
+	$(link_program)
+
+NCCL_ON_CPU ?= ../shared/nccl-on-cpu
+
+.PHONY: bench bench-programs
+bench-programs: $(BENCH_PROGRAMS) $(BUILD)/bench/kernels $(BUILD)/bin/all_reduce_perf
+ifneq ($(wildcard $(NCCL_ON_CPU)/Makefile),)
+	@$(MAKE) -s -C $(NCCL_ON_CPU) OUT=$(abspath $(BUILD))/nccl-on-cpu
+endif
+
+bench: deps-bench
+	@$(MAKE) $(SUBMAKE_FLAGS) bench-programs
+	@$(PYTHON) -m bench --build $(BUILD) $(BENCH_FLAGS)
