@@ -1,0 +1,82 @@
+"""With no settings, ranks find the interfaces and addresses that reach each other."""
+
+import pytest
+
+MEBIBYTE = 1 << 20
+# Each rank sends at least a mebibyte in each of the operations, of which there are more than four.
+PERF = "all_reduce_perf -b 1M -e 1M -n 2"
+
+DECOYS = """
+ip link set eth0 down
+ip link set eth0 name wire$RANK up
+ip link add docker0 up type bridge
+ip link add veth0 up type veth peer name veth1
+ip link add veth2 up master docker0 type veth peer name veth3
+ip link set veth1 up
+ip link set veth3 up
+ip address add 172.17.0.1/16 dev docker0
+ip address add 169.254.7.$((RANK + 1))/16 dev veth0
+ip link add eth9 up arp off type veth peer name eth8
+ip link set eth8 up
+ip address add 10.99.0.$((RANK + 1))/24 dev eth9
+"""
+
+IPV6 = "ip address add fd77::$((RANK + 1))/64 dev eth0 nodad"
+NO_IPV4 = "ip -4 address flush dev eth0"
+NO_IPV6 = "echo 1 >/proc/sys/net/ipv6/conf/all/disable_ipv6"
+
+
+def hosts_file(*lines: str) -> str:
+    return (
+        "printf '%s\\n' " + " ".join(f'"{line}"' for line in lines) + " >hosts$RANK; mount --bind hosts$RANK /etc/hosts"
+    )
+
+
+def test_bridges_tunnels_and_link_local_interfaces_carry_nothing(cluster):
+    hosts = cluster.passes(3, f"SENNIT_LOG=info {PERF}", "--setup", DECOYS)
+    for rank, host in enumerate(hosts):
+        assert f"best first: wire{rank} " in host.output
+        assert host.sent.pop(f"wire{rank}") > 4 * MEBIBYTE
+        assert sum(host.sent.values()) < MEBIBYTE / 8
+
+
+def test_a_hosts_own_name_may_map_to_loopback(cluster):
+    setup = hosts_file("127.0.1.1 host$RANK", "$( ((RANK == 0)) || echo 10.77.0.1 host0)")
+    cluster.passes(2, f"MASTER_ADDR=host0 {PERF}", "--setup", setup)
+
+
+def test_a_hosts_own_name_need_not_resolve(cluster):
+    cluster.passes(2, PERF, "--setup", hosts_file("127.0.0.1 localhost"))
+
+
+@pytest.mark.parametrize("transport", ["auto", "tcp"])
+def test_loopback_alone_serves_a_local_job(cluster, transport):
+    cluster.passes(1, f"SENNIT_TRANSPORT={transport} {PERF} --ranks 2", "--setup", "ip link delete eth0")
+
+
+@pytest.mark.parametrize(
+    ("setup", "master"),
+    [
+        pytest.param(f"{IPV6}; {NO_IPV4}", "fd77::1", id="IPv6 only"),
+        pytest.param(NO_IPV6, "10.77.0.1", id="IPv6 off"),
+        pytest.param(f"if ((RANK == 0)); then {IPV6}; else {NO_IPV6}; fi", "both", id="dual stack and IPv4"),
+        pytest.param(f"if ((RANK == 1)); then {IPV6}; else {NO_IPV6}; fi", "both", id="IPv4 and dual stack"),
+        pytest.param(f"{IPV6}; if ((RANK == 1)); then {NO_IPV4}; fi", "both", id="dual stack and IPv6"),
+    ],
+)
+def test_ranks_use_a_family_that_both_have(cluster, setup, master):
+    names = hosts_file("fd77::1 both", "10.77.0.1 both")
+    cluster.passes(2, f"MASTER_ADDR={master} {PERF}", "--setup", f"{setup}; {names}")
+
+
+def test_a_mistyped_interface_on_one_host_is_reported_on_all(cluster):
+    for host in cluster.run(2, f"NCCL_SOCKET_IFNAME=eth$((RANK * 7)) {PERF}"):
+        assert host.status != 0
+        assert "NCCL_SOCKET_IFNAME='eth7'" in host.output
+        assert "eth0 (10.77.0.2)" in host.output
+
+
+def test_two_nics_share_the_payload(cluster):
+    for host in cluster.passes(2, "all_reduce_perf -b 4M -e 4M -n 5", "--nics", "2", "--rate", "200mbit"):
+        first, second = host.sent["eth0"], host.sent["eth1"]
+        assert min(first, second) > (first + second) / 4
