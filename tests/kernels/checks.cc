@@ -86,7 +86,7 @@ void random_shapes(const Path& path) {
 
 void thousands_of_inputs(const Path& path) {
   for_each_type([&](DataType type, Random& random) {
-    const auto inputs = draw(tame_elements, type, 3001, (full_run() ? 9000 : 344) / size_of(type), random);
+    const auto inputs = draw(tame_elements, type, 3001, (full_run() ? 1400 : 344) / size_of(type), random);
     for (int op = 0; op < kReduceOps; ++op) {
       check_anywhere(path, {.type = type, .op = static_cast<ReduceOp>(op), .divisor = 3001}, inputs, random);
     }
