@@ -13,10 +13,10 @@ RIG = Path(__file__).parents[1] / "rig/hosts"
 PROGRAMS = Path(os.environ.get("BUILD", "build")).resolve() / "bin"
 NOT_PERMITTED = 77
 
-# For a fault that must strike mid-run: returns once host 1 has sent a mebibyte.
+# For a fault that must strike mid-run: returns once host 1 has sent 5 MiB on eth0, which is past the warm-up.
 AWAIT_TRAFFIC = """
 await_traffic() {
-  until (($(</sys/class/net/host1-eth0/statistics/rx_bytes) > 1 << 20)); do
+  until (($(</sys/class/net/host1-eth0/statistics/rx_bytes) > 5 << 20)); do
     [[ ! -e status1 ]] || { echo "host 1 ended before the fault" >&2; exit 1; }
     sleep 0.05
   done

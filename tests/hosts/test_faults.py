@@ -1,8 +1,11 @@
 """Firewalls, outages and silent hosts: a run ends with right sums, or with an error that says who and why."""
 
+import os
 import re
 
 import pytest
+
+FULL = "TEST_FULL" in os.environ
 
 SMALL = "all_reduce_perf -b 64K -e 64K -n 2"
 # On SLOW_LINKS this lasts over a second, so a fault can strike in its midst. Every operation of -c is checked.
@@ -29,7 +32,7 @@ def test_the_port_range_covers_a_derived_rendezvous(cluster):
     cluster.passes(2, f"TORCHELASTIC_RUN_ID=none SENNIT_PORT_RANGE=31000-31001 {SMALL}", "--setup", firewall("drop"))
 
 
-@pytest.mark.parametrize("verdict", ["drop", "reject", "reject with tcp reset"])
+@pytest.mark.parametrize("verdict", ["drop", "reject"] + FULL * ["reject with tcp reset"])
 def test_a_blocked_port_is_named_with_its_cure(cluster, verdict):
     cluster.needs("nft")
     for rank, host in enumerate(cluster.run(2, f"SENNIT_TIMEOUT=3 {SMALL}", "--setup", firewall(verdict))):
@@ -54,7 +57,7 @@ def test_a_rank_that_never_starts_is_named_by_all_others(cluster):
         assert "rank 1 of 3 did not come" in host.output
 
 
-@pytest.mark.parametrize("link", ["link set host1-eth0", "-netns host1 link set eth0"], ids=["switch", "host"])
+@pytest.mark.parametrize("link", ["link set host1-eth0"] + FULL * ["-netns host1 link set eth0"])
 def test_an_outage_at_start_up_is_ridden_out(cluster, link):
     cluster.passes(2, SMALL, before=f"ip {link} down; sleep 1", meanwhile=f"sleep 2; ip {link} up")
 
@@ -66,6 +69,13 @@ def test_an_outage_that_only_the_rendezvous_sees_is_ridden_out(cluster):
 def test_an_outage_in_mid_run_loses_nothing(cluster):
     flap = "await_traffic; ip link set host1-eth0 down; sleep 3; test ! -e status1; ip link set host1-eth0 up"
     cluster.passes(2, LONG, *SLOW_LINKS, meanwhile=flap)
+
+
+@pytest.mark.parametrize("nic", [0] + FULL * [1])
+def test_a_run_survives_the_loss_of_one_of_two_nics(cluster, nic):
+    cut = f"await_traffic; test ! -e status1; ip link set host1-eth{nic} nomaster"
+    hosts = cluster.passes(2, f"{LONG} -N 2", *SLOW_LINKS, "--nics", "2", meanwhile=cut)
+    assert hosts[1].sent[f"eth{1 - nic}"] > 2 * hosts[1].sent[f"eth{nic}"]
 
 
 def test_too_few_descriptors_at_rank_zero_name_the_limit(cluster):

@@ -40,6 +40,11 @@ def test_bridges_tunnels_and_link_local_interfaces_carry_nothing(cluster):
         assert sum(host.sent.values()) < MEBIBYTE / 8
 
 
+def test_a_best_nic_that_leads_nowhere_is_passed_over(cluster):
+    for host in cluster.passes(2, f"MASTER_ADDR=10.77.1.1 {PERF}", "--nics", "2", before="ip link set br0 down"):
+        assert host.sent["eth1"] > 4 * MEBIBYTE
+
+
 def test_a_hosts_own_name_may_map_to_loopback(cluster):
     setup = hosts_file("127.0.1.1 host$RANK", "$( ((RANK == 0)) || echo 10.77.0.1 host0)")
     cluster.passes(2, f"MASTER_ADDR=host0 {PERF}", "--setup", setup)
