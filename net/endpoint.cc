@@ -51,7 +51,8 @@ class Endpoint::Core final : public Driven {
     bool moved = false;
     do {
       moved |= site.completions.any_due() || !site.stirred.empty() || !site.notices.empty();
-      site.completions.run();
+      // A peer's last notice tells why it left, so it goes before the failures that its leaving caused.
+      site.completions.run(!site.notices.empty());
       if (!site.notices.empty()) deliver_notices();
       if (!site.stirred.empty()) pump_links();
     } while (site.completions.any_due());

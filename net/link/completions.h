@@ -34,9 +34,10 @@ class Completions {
   bool any_pending() const { return pending_ > 0; }
   bool any_due() const { return !due_.empty(); }
 
-  void run() {
+  void run(bool stop_at_failure) {
     while (Transfer* transfer = due_.first()) {
       if (transfer->failure_) {
+        if (stop_at_failure) return;
         Failure failure = std::move(*transfer->failure_);
         forget(*transfer);
         transfer->on_failed(failure);
