@@ -133,6 +133,8 @@ void Inbox::on_ask(const Header& header) {
 }
 
 void Inbox::answer_ask(Receive& receive, const Header& ask) {
+  // A grant shows the sender the same mismatch. Without one it would wait until the receiver's mailbox closes.
+  if (!fits(receive, ask) && !receive.granted_) grant(receive);
   if (!admit(receive, ask)) return;
   receive.asked_ = true;
   if (receive.awaits_ask_) {
