@@ -60,22 +60,32 @@ struct Usage {
   }
 };
 
-// Ranks may share a process, so none does anything else meanwhile.
+// Ranks may share a process, and measuring takes a descriptor and memory too.
+void in_turn(Rank& rank, const std::function<void()>& action) {
+  for (int turn = 0; turn < rank.size(); ++turn) {
+    rank.barrier();
+    if (turn == rank.index()) action();
+  }
+  rank.barrier();
+}
+
 Usage measure(Rank& rank) {
-  rank.barrier();
-  Usage usage;
-  rank.barrier();
+  Usage usage{0, 0, 0, 0};
+  in_turn(rank, [&] { usage = Usage(); });
   return usage;
 }
 
 // A joined thread stays listed for a moment, and a peer's farewell may be under way.
 void expect_within(Rank& rank, const Usage& limit) {
-  rank.barrier();
-  Clock::time_point deadline = Clock::now() + kPatience / 4;
-  eventually("resources to be freed", [&] { return Usage().within(limit) || Clock::now() > deadline; });
-  Usage usage;
-  EXPECT_TRUE(usage.within(limit)) << "from " << limit.text() << " to " << usage.text();
-  rank.barrier();
+  in_turn(rank, [&] {
+    Clock::time_point deadline = Clock::now() + kPatience / 4;
+    Usage usage;
+    eventually("resources to be freed", [&] {
+      usage = Usage();
+      return usage.within(limit) || Clock::now() > deadline;
+    });
+    EXPECT_TRUE(usage.within(limit)) << "from " << limit.text() << " to " << usage.text();
+  });
 }
 
 // Repeats a cycle after a warm-up. If it ends with the last finalize, no thread, descriptor or mapping may outlive it.
