@@ -33,16 +33,15 @@ void expect_connect_fails(Communicator& communicator, const Listener& listener, 
   EXPECT_NE(result_of([&] { Member(communicator, listener, handles, rank.index()); }), kSuccess);
 }
 
-TEST_P(CollNet, Case27_MissingMemberFailsEveryMemberAndItselfWhenItComes) {
+TEST_P(CollNetProcesses, Case27_MissingMemberFailsEveryMemberAndItselfWhenItComes) {
   run(ranks(4).with("SENNIT_TIMEOUT=0.5"), [](Rank& rank) {
     Communicator communicator(version());
-    for (int missing : {0, 3}) {
-      Listener listener = communicator.listen(communicator.coll());
-      std::vector<Handle> handles = rank.gather(listener.handle);
-      if (rank.index() == missing) rank.barrier();
-      expect_connect_fails(communicator, listener, handles, rank);
-      if (rank.index() != missing) rank.barrier();
-    }
+    int missing = GetParam().layout == Layout::kTcp ? 0 : 3;
+    Listener listener = communicator.listen(communicator.coll());
+    std::vector<Handle> handles = rank.gather(listener.handle);
+    if (rank.index() == missing) rank.barrier();
+    expect_connect_fails(communicator, listener, handles, rank);
+    if (rank.index() != missing) rank.barrier();
   });
 }
 

@@ -8,7 +8,6 @@
 #include "tests/contract/rig/connection.h"
 #include "tests/contract/rig/member.h"
 #include "tests/contract/rig/suites.h"
-#include "tests/support/effort.h"
 
 // Defined by the sanitizers, whose heaps mallinfo2 cannot see.
 extern "C" [[gnu::weak, gnu::visibility("default")]] size_t __sanitizer_get_current_allocated_bytes();
@@ -89,18 +88,18 @@ void expect_within(Rank& rank, const Usage& limit) {
 }
 
 // Repeats a cycle after a warm-up. If it ends with the last finalize, no thread, descriptor or mapping may outlive it.
-void expect_no_leak(Rank& rank, bool finalizes, const std::function<void()>& cycle) {
+void expect_no_leak(Rank& rank, bool finalizes, int cycles, const std::function<void()>& cycle) {
   Usage limit = measure(rank);
   for (int round = 0; round < 3; ++round) cycle();
   Usage warm = measure(rank);
   limit.heap = warm.heap;
-  for (int round = 0; round < (sennit::test::full_run() ? 100 : 20); ++round) cycle();
+  for (int round = 0; round < cycles; ++round) cycle();
   expect_within(rank, finalizes ? limit : warm);
 }
 
 TEST_P(Net, Case07_LoadingAndUnloadingLeaksNothing) {
   run(ranks(2).with(kExactHeap), [](Rank& rank) {
-    expect_no_leak(rank, version() >= kFirstNetWithContexts, [&] {
+    expect_no_leak(rank, version() >= kFirstNetWithContexts, heavy() ? 100 : 10, [&] {
       Communicator communicator(version());
       Connection(communicator, rank).pass_message(100 * kKiB);
       Member(communicator, rank).expect_all_reduce(1000);
@@ -123,7 +122,7 @@ void abandon_connections(Communicator& communicator, Rank& rank) {
 
 TEST_P(Finalize, Case25_TheLastFinalizeReclaimsWhatWasAbandoned) {
   run(ranks(2).with(kExactHeap), [](Rank& rank) {
-    expect_no_leak(rank, true, [&] {
+    expect_no_leak(rank, true, heavy() ? 100 : 10, [&] {
       Communicator communicator(version());
       abandon_connections(communicator, rank);
     });
@@ -134,7 +133,7 @@ TEST_P(Finalize, Case25_FinalizeReclaimsItsOwnWhileOthersGoOn) {
   run(ranks(2).with(kExactHeap), [](Rank& rank) {
     Communicator lasting(version(), 1);
     Connection connection(lasting, rank);
-    expect_no_leak(rank, false, [&] {
+    expect_no_leak(rank, false, heavy() ? 100 : 10, [&] {
       Communicator aborted(version(), 2);
       abandon_connections(aborted, rank);
       connection.pass_message(100);

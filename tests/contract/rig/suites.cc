@@ -9,13 +9,14 @@ using sennit::test::full_run;
 using enum Layout;
 
 // The quick run takes the sample. The full run takes the sample's layouts on the oldest and newest version, and TCP
-// and shared memory on the others.
-auto variants(const std::vector<Variant>& sample, int oldest = kOldestNet) {
+// and shared memory on the others: both for cases that move data, and in turn for those that mostly wait.
+auto variants(const std::vector<Variant>& sample, int oldest = kOldestNet, bool in_turn = false) {
   if (!full_run()) return testing::ValuesIn(sample);
   std::vector<Variant> all;
   for (int version = oldest; version <= kNewestNet; ++version) {
     for (auto [sampled, layout] : sample) {
-      if (layout <= kShm || version == oldest || version == kNewestNet) all.push_back({version, layout});
+      bool due = in_turn ? layout == (version % 2 == 0 ? kShm : kTcp) : layout <= kShm;
+      if (due || version == oldest || version == kNewestNet) all.push_back({version, layout});
     }
   }
   return testing::ValuesIn(all);
@@ -57,10 +58,11 @@ INSTANTIATE_TEST_SUITE_P(, Profiler, versions(4, 6), version_name);
 INSTANTIATE_TEST_SUITE_P(, Heads, versions(kOldestNet, kNewestNet), version_name);
 
 INSTANTIATE_TEST_SUITE_P(, Net, variants({{12, kTcp}, {6, kShm}, {10, kOneProcess}}), kVariantName);
-INSTANTIATE_TEST_SUITE_P(, NetProcesses, variants({{9, kTcp}, {12, kShm}}), kVariantName);
+INSTANTIATE_TEST_SUITE_P(, NetProcesses, variants({{9, kTcp}, {12, kShm}}, kOldestNet, true), kVariantName);
 INSTANTIATE_TEST_SUITE_P(, Finalize, variants({{11, kTcp}, {12, kShm}, {12, kOneProcess}}, 11), kVariantName);
 INSTANTIATE_TEST_SUITE_P(, CollNet, variants({{12, kTcp}, {6, kShm}, {9, kOneProcess}, {11, kMixed}}), kVariantName);
-INSTANTIATE_TEST_SUITE_P(, CollNetProcesses, variants({{7, kTcp}, {12, kShm}, {12, kMixed}}), kVariantName);
+INSTANTIATE_TEST_SUITE_P(, CollNetProcesses, variants({{7, kTcp}, {12, kShm}, {12, kMixed}}, kOldestNet, true),
+                         kVariantName);
 INSTANTIATE_TEST_SUITE_P(, CollNetWindows, variants({{8, kTcp}, {12, kShm}, {10, kOneProcess}, {11, kMixed}}, 8),
                          kVariantName);
 
