@@ -146,7 +146,6 @@ void Block::on_transfer_done(uint32_t index) {
 
 void Block::post_send(uint32_t index) {
   // Older operations go first, and within one the earlier blocks, so that its pipeline drains from the front.
-  constexpr int kBlockBits = 20;
   const Step& step = schedule.steps[index];
   Outgoing& send = next_of(sends_, sends_used_, *this);
   send.step = index;
@@ -155,7 +154,7 @@ void Block::post_send(uint32_t index) {
   send.data = step.bytes > 0 ? address_of(step.place) : nullptr;
   send.size = step.bytes;
   send.priority = task_->priority;
-  send.age = (task_->ticket << kBlockBits) + std::min(name_, (1U << kBlockBits) - 1);
+  send.age = task_->ticket + std::min(name_, (1U << Engine::kBlockBits) - 1);
   roster_->engine().endpoint().post(roster_->link(step.peer), send);
 }
 

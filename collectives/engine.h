@@ -11,8 +11,9 @@ class Engine {
 
   net::Endpoint& endpoint() { return endpoint_; }
 
-  // Orders operations by age, across groups.
-  uint64_t next_ticket() { return ++tickets_; }
+  // Orders operations by age, across groups. A ticket is a send's age, with its low bits left for a block's number.
+  static constexpr int kBlockBits = 20;
+  uint64_t next_ticket() { return ++tickets_ << kBlockBits; }
 
   // The scratch memory of all blocks in flight.
   uint64_t scratch_bytes() const { return scratch_bytes_; }

@@ -20,8 +20,8 @@ constexpr double kSlowestBytesPerSecond = 10e6;
 }  // namespace
 
 template <class M, class W>
-Connection<M, W>::Connection(std::shared_ptr<Engine> engine)
-    : engine_(std::move(engine)), endpoint_(engine_->endpoint()) {}
+Connection<M, W>::Connection(std::shared_ptr<Engine> shared)
+    : engine_(std::move(shared)), endpoint_(engine_->endpoint()) {}
 
 template <class M, class W>
 void Connection<M, W>::open() {
@@ -29,16 +29,14 @@ void Connection<M, W>::open() {
 }
 
 template <class M, class W>
-void Connection<M, W>::shut() noexcept {
-  try {
-    net::Endpoint::Lock lock = endpoint_.lock();
-    endpoint_.cancel(welcome_);
-    for (Slot& slot : slots_) endpoint_.cancel(slot);
-    endpoint_.close(mailbox_);
-    link_.reset();
-    endpoint_.flush();
-  } catch (...) {  // NOLINT(bugprone-empty-catch): a forked child has no endpoint, and so nothing to shut
-  }
+void Connection<M, W>::shut() {
+  if (endpoint_.inherited()) return;
+  net::Endpoint::Lock lock = endpoint_.lock();
+  endpoint_.cancel(welcome_);
+  for (Slot& slot : slots_) endpoint_.cancel(slot);
+  endpoint_.close(mailbox_);
+  link_.reset();
+  endpoint_.flush();
 }
 
 template <class M, class W>
@@ -165,8 +163,8 @@ void Connection<M, W>::on_tick(Time now) {
 template class Connection<net::Send, net::Receive>;
 template class Connection<net::Receive, net::Send>;
 
-Sender::Sender(std::shared_ptr<Engine> engine, const net::Contact& receiver, int priority)
-    : Connection(std::move(engine)), priority_(priority) {
+Sender::Sender(std::shared_ptr<Engine> shared, const net::Contact& receiver, int priority)
+    : Connection(std::move(shared)), priority_(priority) {
   net::Endpoint::Lock lock = endpoint().lock();
   std::shared_ptr<net::Link> link = endpoint().link_to(receiver.card);
   open();
@@ -190,6 +188,7 @@ Request* Sender::send(const void* data, size_t size, const Region* registration)
   slot->data = static_cast<const std::byte*>(data);
   slot->size = size;
   slot->priority = priority_;
+  slot->age = engine().next_ticket();
   return post(*slot, Region::of(data, size), registration);
 }
 
@@ -198,8 +197,8 @@ void Sender::on_notice(const std::shared_ptr<net::Link>& link, std::span<const s
   give_up(Error(Fault::kMismatch, text("the listener of {} has a connection already", endpoint().describe(*link))));
 }
 
-Receiver::Receiver(std::shared_ptr<Engine> engine)
-    : Connection(std::move(engine)), trusts_marks_(nccl_marks_watched_receives()) {
+Receiver::Receiver(std::shared_ptr<Engine> shared)
+    : Connection(std::move(shared)), trusts_marks_(nccl_marks_watched_receives()) {
   net::Endpoint::Lock lock = endpoint().lock();
   open();
 }

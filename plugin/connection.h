@@ -44,11 +44,11 @@ class Connection : public Comm, protected net::Mailbox {
     std::optional<size_t> test() override;
   };
 
-  explicit Connection(std::shared_ptr<Engine> engine);
+  explicit Connection(std::shared_ptr<Engine> shared);
 
   // Callbacks may come between these two, so the most derived class calls them. `open` needs the lock.
   void open();
-  void shut() noexcept;
+  void shut();
 
   // All of these need the endpoint's lock. `free_slot` gives null if all are taken.
   void meet(std::shared_ptr<net::Link> link, uint32_t peer_mailbox);
@@ -56,6 +56,7 @@ class Connection : public Comm, protected net::Mailbox {
   Request* post(Slot& slot, Region memory, const Region* registration);
   void give_up(const Error& error);
 
+  Engine& engine() const { return *engine_; }
   net::Endpoint& endpoint() const { return endpoint_; }
   uint32_t mailbox() const { return mailbox_; }
   bool has_peer() const { return link_ != nullptr; }
@@ -92,7 +93,7 @@ class Connection : public Comm, protected net::Mailbox {
 
 class Sender final : public Connection<net::Send, net::Receive> {
  public:
-  Sender(std::shared_ptr<Engine> engine, const net::Contact& receiver, int priority);
+  Sender(std::shared_ptr<Engine> shared, const net::Contact& receiver, int priority);
   ~Sender() override { shut(); }
 
   // Gives null while all slots are taken.
@@ -107,7 +108,7 @@ class Sender final : public Connection<net::Send, net::Receive> {
 // Takes the first sender that calls.
 class Receiver final : public Connection<net::Receive, net::Send> {
  public:
-  explicit Receiver(std::shared_ptr<Engine> engine);
+  explicit Receiver(std::shared_ptr<Engine> shared);
   ~Receiver() override { shut(); }
 
   net::Contact contact() const { return {endpoint().card(), mailbox()}; }
