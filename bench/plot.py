@@ -39,7 +39,7 @@ def draw_speed_up(axes: Axes, result: Result) -> None:
     axes.fill_between(sizes, [one.low for one in figures], [one.high for one in figures], color=colour, alpha=0.15)
     axes.plot(sizes, [one.value for one in figures], style, color=colour, markersize=4)
     axes.axhline(1, color="black", linewidth=0.8)
-    axes.set(ylabel=f"speed-up {label}", ylim=(0, None))
+    axes.set(ylabel=f"speed-up\n{label}", ylim=(0, 1.1 * max(1, *(one.high for one in figures))))
 
 
 def draw(results: Sequence[Result], path: Path) -> None:
