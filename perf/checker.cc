@@ -91,7 +91,7 @@ void Checker::prepare(int slot, const Call& call, const Pattern& pattern) {
   lane_.zero(slot, call.output, output_bytes(call));
   generate({0, input_count(call), call.rank, 0}, call.type, pattern);
   uint64_t bytes = input_count(call) * size_of(call.type);
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): the input is read-only for the operation alone
+  // The input is read-only for the operation alone.
   auto* input = const_cast<std::byte*>(call.input);
   for (uint64_t offset = 0; offset < bytes; offset += expected_.size()) {
     lane_.write(slot, input + offset, std::span(expected_).first(std::min(expected_.size(), bytes - offset)));

@@ -162,7 +162,7 @@ class Children {
 }  // namespace
 
 int launch_local(int count, const std::function<int(int process, const Join& join)>& run) {
-  setenv("NCCL_SOCKET_IFNAME", "lo", 0);  // NOLINT(concurrency-mt-unsafe): no thread has started
+  setenv("NCCL_SOCKET_IFNAME", "lo", 0);  // no thread has started
   Board board(count);
   Children children;
   for (int process = 0; process < count; ++process) {

@@ -1,4 +1,10 @@
-// Compiled once for each program.
+// Compiled once for each program. The programs open their implementation instead of linking it, to keep sennit's
+// library out of the global scope. There its ncclNetPlugin_vN would capture another plugin's references to its own
+// tables of the same names, which some plugins fill in at run time.
+#include <dlfcn.h>
+
+#include <cstdio>
+
 #include "perf/program.h"
 
 #ifndef PERF_COLLECTIVE
@@ -6,5 +12,11 @@
 #endif
 
 int main(int argc, char** argv) {
-  return sennit::perf::run_program(PERF_COLLECTIVE, {argv, static_cast<size_t>(argc)});
+  void* library = dlopen("libsennit-perf.so", RTLD_NOW | RTLD_LOCAL);
+  void* entry = library != nullptr ? dlsym(library, "sennit_perf_main") : nullptr;
+  if (entry == nullptr) {
+    (void)std::fprintf(stderr, "%s_perf: %s; put sennit's lib folder on LD_LIBRARY_PATH\n", PERF_COLLECTIVE, dlerror());
+    return 1;
+  }
+  return reinterpret_cast<decltype(&sennit_perf_main)>(entry)(PERF_COLLECTIVE, argc, argv);
 }

@@ -134,7 +134,6 @@ void read_flags(std::span<char*> arguments, Options& options) {
   auto count = static_cast<int>(arguments.size());
   while (!options.help && optind < count) {
     int position = optind;
-    // NOLINTNEXTLINE(concurrency-mt-unsafe): runs before any thread starts
     int letter = getopt_long(count, arguments.data(), letters.c_str(), names.data(), nullptr);
     if (letter == 'h') {
       options.help = true;

@@ -50,15 +50,15 @@ int run_job(Collective collective, std::span<char*> arguments) {
 }
 
 }  // namespace
+}  // namespace sennit::perf
 
-int run_program(std::string_view name, std::span<char*> arguments) {
+int sennit_perf_main(const char* name, int argc, char** argv) {
+  namespace perf = sennit::perf;
   try {
-    return run_job(collective_named(name), arguments);
+    return perf::run_job(perf::collective_named(name), {argv, static_cast<size_t>(argc)});
   } catch (...) {
-    Failure failure = current_failure();
-    complain(failure.what());
+    perf::Failure failure = perf::current_failure();
+    perf::complain(failure.what());
     return static_cast<int>(failure.status());
   }
 }
-
-}  // namespace sennit::perf

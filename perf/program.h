@@ -1,11 +1,4 @@
 #pragma once
 
-#include <span>
-#include <string_view>
-
-namespace sennit::perf {
-
-// The whole of NAME_perf. Returns its exit status.
-int run_program(std::string_view name, std::span<char*> arguments);
-
-}  // namespace sennit::perf
+// The whole of NAME_perf, and all that libsennit-perf.so exports. Returns the exit status.
+extern "C" __attribute__((visibility("default"))) int sennit_perf_main(const char* name, int argc, char** argv);

@@ -162,7 +162,7 @@ ViaKind default_via() { return gpu::device_count() > 0 ? ViaKind::kNccl : ViaKin
 void separate_if_sharing_gpus(const Options& options, int process) {
   if (options.via != ViaKind::kNccl || !shares_gpus(options)) return;
   std::string identity = text("{}-{}", variable("NCCL_HOSTID").value_or(host_name()), process);
-  setenv("NCCL_HOSTID", identity.c_str(), 1);  // NOLINT(concurrency-mt-unsafe): neither sennit nor NCCL has started
+  setenv("NCCL_HOSTID", identity.c_str(), 1);  // neither sennit nor NCCL has started
 }
 
 }  // namespace sennit::perf

@@ -35,7 +35,8 @@ class NcclLane final : public Lane {
   }
 
   std::byte* allocate(int slot, uint64_t bytes) override {
-    Buffer& buffer = enter(slot).buffers.emplace_back(Buffer{.bytes = bytes});
+    Slot& owner = enter(slot);
+    Buffer buffer{.bytes = bytes};
     if (nccl_.ncclMemAlloc) {
       nccl_.ncclMemAlloc(&buffer.data, bytes);
     } else {
@@ -43,6 +44,7 @@ class NcclLane final : public Lane {
       cuda_.cuMemAlloc_v2(&address, bytes);
       buffer.data = std::bit_cast<void*>(address);
     }
+    owner.buffers.push_back(buffer);
     return static_cast<std::byte*>(buffer.data);
   }
 

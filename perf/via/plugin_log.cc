@@ -35,7 +35,6 @@ int shown_level() {
 
 }  // namespace
 
-// NOLINTNEXTLINE(cert-dcl50-cpp): NCCL fixes the signature
 void plugin_log(int level, unsigned long /*subsystems*/, const char* /*file*/, int /*line*/, const char* format, ...) {
   static const int kShown = shown_level();
   if (level != abi::kLogWarn && level > kShown) return;

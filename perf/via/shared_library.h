@@ -19,7 +19,7 @@ inline SharedLibrary open_first(const std::vector<std::string>& files) {
     library.handle = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
     if (library.handle != nullptr) break;
     if (!library.error.empty()) library.error += "; ";
-    library.error += dlerror();  // NOLINT(concurrency-mt-unsafe): glibc keeps it per thread
+    library.error += dlerror();  // glibc keeps it per thread
   }
   return library;
 }

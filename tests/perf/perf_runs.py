@@ -1,0 +1,122 @@
+"""Starts the perf programs and reads what they print."""
+
+import os
+import re
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+BUILD = (ROOT / os.environ.get("BUILD", "build")).resolve()
+STAND_INS = BUILD / "tests/stand-ins"
+FULL = "TEST_FULL" in os.environ
+DEADLINE = 120
+
+VIAS = ["engine", "collnet", "ring", "nccl"]
+REDUCING = ["all_reduce", "reduce", "reduce_scatter"]
+ROOTED = ["reduce", "broadcast", "gather", "scatter"]
+UNCHECKED_IN_PLACE = ["alltoall", "alltoallv", "sendrecv"]
+COLLECTIVES = [*REDUCING, "broadcast", "all_gather", "gather", "scatter", *UNCHECKED_IN_PLACE, "hypercube"]
+TYPES = "int8 uint8 int32 uint32 int64 uint64 half float double bfloat16 f8e4m3 f8e5m2"
+OPS = ["sum", "prod", "max", "min", "avg", "mulsum"]
+
+
+@dataclass
+class Row:
+    size: int
+    count: int
+    type: str
+    op: str
+    root: int
+    cells: list[str]
+
+    @classmethod
+    def parse(cls, line: str) -> "Row":
+        size, count, type_ = line[:36].split()
+        return cls(int(size), int(count), type_, line[36:44].strip(), int(line[44:52]), line[52:].split())
+
+    @property
+    def wrong(self) -> list[str]:
+        return [self.cells[3], self.cells[len(self.cells) // 8 * 4 + 3]]
+
+
+@dataclass
+class Run:
+    status: int
+    out: str
+    err: str
+
+    def __str__(self) -> str:
+        return f"status {self.status}\n{self.out[-3000:]}\n{self.err[-3000:]}"
+
+    @property
+    def lines(self) -> list[str]:
+        return self.out.splitlines()
+
+    @property
+    def all_rows(self) -> list[Row]:
+        return [Row.parse(line) for line in self.lines if line and not line.startswith("#")]
+
+    @property
+    def rows(self) -> list[Row]:
+        """Of a run that must have succeeded."""
+        assert self.status == 0 and "# Out of bounds values : 0 OK" in self.lines, str(self)
+        return self.all_rows
+
+    def notes(self, event: str) -> list[list[str]]:
+        """What the stand-in libraries noted about each such event."""
+        return [rest.split() for rest in re.findall(rf"^stand-in: {event}\b(.*)$", self.err, re.MULTILINE)]
+
+    def fails(self, status: int, *words: str) -> None:
+        assert self.status == status and all(word in self.err for word in words), str(self)
+
+
+@dataclass
+class Programs:
+    folder: Path
+    started: list[subprocess.Popen[str]]
+
+    def environment(self, variables: dict[str, object]) -> dict[str, str]:
+        """Only --via nccl gets a GPU, and that is a stand-in."""
+        kept = {name: value for name, value in os.environ.items() if name in ("PATH", "HOME", "TMPDIR")}
+        base = {"NCCL_SOCKET_IFNAME": "lo", "SENNIT_TIMEOUT": "60", "CUDA_VISIBLE_DEVICES": ""}
+        stand_ins = {"STAND_IN_FOLDER": str(self.folder)}
+        return kept | base | stand_ins | {name: str(value) for name, value in variables.items()}
+
+    def start(self, command: str | list[str], *, under: tuple[str, ...] = (), **variables) -> subprocess.Popen[str]:
+        """`command` is a collective's name and its flags."""
+        name, *flags = command.split() if isinstance(command, str) else command
+        if "nccl" in flags:
+            variables = {"LD_LIBRARY_PATH": STAND_INS} | variables
+        process = subprocess.Popen(
+            [*under, BUILD / f"bin/{name}_perf", *flags],
+            cwd=self.folder,
+            env=self.environment(variables),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            errors="replace",
+        )
+        self.started.append(process)
+        return process
+
+    def __call__(self, command: str | list[str], **variables) -> Run:
+        return finish(self.start(command, **variables))
+
+
+def finish(process: subprocess.Popen[str]) -> Run:
+    out, err = process.communicate(timeout=DEADLINE)
+    return Run(process.returncode, out, err)
+
+
+def watched_plugin(version: int = 12) -> dict[str, object]:
+    return {"NCCL_NET_PLUGIN": STAND_INS / f"libnccl-net-v{version}.so"}
+
+
+def wait_until(condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + DEADLINE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
