@@ -1,0 +1,266 @@
+"""The installed NCCL loads sennit and runs checked collectives through it, on a CPU stand-in for the GPU.
+
+NCCL falls back in silence, so each test sets NCCL_NET or reads from NCCL's log which net it used.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+BUILD = (ROOT / os.environ.get("BUILD", "build")).resolve()
+LIBRARY = BUILD / "lib/libnccl-net-sennit.so"
+RIG_SOURCE = ROOT / os.environ.get("NCCL_ON_CPU", "../shared/nccl-on-cpu")
+FULL = "TEST_FULL" in os.environ
+DEADLINE = 200
+BAD_USAGE_OR_UNKNOWN_NCCL = 2
+NO_NAMESPACES = 77
+
+RANKS = [2, 3, 4, 8]
+LARGE = "32M" if FULL else "3M"
+LOADED = {"NCCL_NET_PLUGIN": "sennit"}
+NET = LOADED | {"NCCL_NET": "sennit"}
+COLLNET = NET | {"NCCL_COLLNET_ENABLE": "1"}
+ENV_PLUGIN = {"NCCL_ENV_PLUGIN": "sennit"}
+CHAIN = "CollNetChain/Simple"
+DIRECT = "CollNetDirect/Simple"
+
+
+@dataclass
+class Run:
+    status: int
+    results: str
+    log: str
+
+    @property
+    def algorithms(self) -> list[str]:
+        """One per size, of a run in which every result was right."""
+        assert self.status == 0, self.results + self.log[-6000:]
+        rows = [line.split() for line in self.results.splitlines()]
+        assert rows and all(row[-1] == "ok" for row in rows), self.results
+        return [row[2] for row in rows]
+
+    @property
+    def families(self) -> list[str]:
+        return [algorithm.split("/")[0] for algorithm in self.algorithms]
+
+    @property
+    def nets(self) -> set[str]:
+        return set(re.findall(r"Using network (\w+)", self.log))
+
+
+def cuda_home() -> Path:
+    nvcc = shutil.which("nvcc")
+    return Path(os.environ.get("CUDA_HOME") or (Path(nvcc).resolve().parents[1] if nvcc else "/usr/local/cuda"))
+
+
+@pytest.fixture(scope="session")
+def rig() -> Path:
+    if not (RIG_SOURCE / "Makefile").exists():
+        pytest.skip("the nccl-on-cpu rig is absent; NCCL_ON_CPU names its folder")
+    cuda = cuda_home()
+    if not (cuda / "include/cuda_runtime.h").exists():
+        pytest.skip("CUDA's headers are absent")
+    header = any((folder / "nccl.h").exists() for folder in (cuda / "include", Path("/usr/include")))
+    if not header or not Path(os.environ.get("LIBNCCL") or cuda / "lib64/libnccl.so.2").exists():
+        pytest.skip("NCCL is absent")
+    assert LIBRARY.exists(), "run make first"
+    out = BUILD / "nccl-on-cpu"
+    subprocess.run(["make", "-s", "-j2", "-C", RIG_SOURCE, f"OUT={out}"], check=True, timeout=280)
+    return out / "nccl-on-cpu"
+
+
+@pytest.fixture
+def nccl(rig):
+    def run(variables: dict[str, str], arguments: str, under: tuple[str | Path, ...] = ()) -> Run:
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("NCCL_", "SENNIT_"))}
+        paths = os.pathsep.join(filter(None, [str(LIBRARY.parent), os.environ.get("LD_LIBRARY_PATH")]))
+        base = {"LD_LIBRARY_PATH": paths, "NCCL_DEBUG": "INFO", "NCCL_CONF_FILE": os.devnull, "NCCL_IB_DISABLE": "1"}
+        done = subprocess.run(
+            [*under, rig, "--iters", "5" if FULL else "1", *arguments.split()],
+            env=inherited | base | variables,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=DEADLINE,
+        )
+        if done.returncode == BAD_USAGE_OR_UNKNOWN_NCCL and "set LIBNCCL" in done.stderr:
+            pytest.skip(done.stderr.strip())
+        if under and done.returncode == NO_NAMESPACES:
+            pytest.skip("namespaces are not permitted")
+        return Run(done.returncode, done.stdout, done.stderr)
+
+    return run
+
+
+def transport_for(ranks: int) -> dict[str, str]:
+    """The ranks share a machine. Half of the rank counts run over TCP, and the others choose for themselves."""
+    return {"SENNIT_TRANSPORT": "tcp"} if ranks in (2, 4) else {}
+
+
+@pytest.mark.parametrize("ranks", RANKS)
+@pytest.mark.parametrize("algorithm", ["Ring", "Tree"])
+def test_nccls_own_algorithms_run_over_the_net(nccl, algorithm, ranks):
+    run = nccl(NET | transport_for(ranks) | {"NCCL_ALGO": algorithm}, f"--ranks {ranks} 4 1001 100K {LARGE}")
+    assert run.families == [algorithm] * 4
+
+
+@pytest.mark.parametrize("protocol", ["LL", "LL128", "Simple"])
+@pytest.mark.parametrize("marked", ["1", "0"] if FULL else ["1"])
+def test_every_protocol_runs_over_the_net(nccl, protocol, marked):
+    forced = {"NCCL_ALGO": "Ring", "NCCL_PROTO": protocol, "NCCL_NET_OPTIONAL_RECV_COMPLETION": marked}
+    run = nccl(NET | forced | {"SENNIT_TRANSPORT": "tcp"}, "--ranks 3 4 1001 2M")
+    assert run.algorithms == [f"Ring/{protocol}"] * 3
+
+
+@pytest.mark.parametrize("collective", ["allreduce", "allgather", "reducescatter"])
+def test_net_and_tuner_alone_serve_a_collective(nccl, collective):
+    run = nccl(LOADED, f"--ranks 3 --op {collective} 12 100K 1M")
+    assert set(run.families) <= {"Ring", "Tree"}
+    assert run.nets == {"sennit"}
+    assert run.log.count("CollNet is off, because NCCL_COLLNET_ENABLE is not 1") == 3
+
+
+@pytest.mark.parametrize("ranks", RANKS)
+def test_the_tuner_sends_all_but_small_all_reduces_to_collnet(nccl, ranks):
+    run = nccl(COLLNET | transport_for(ranks), f"--ranks {ranks} 4 100001 1M {LARGE}")
+    assert run.families[0] in ("Ring", "Tree")
+    assert run.algorithms[1:] == [CHAIN] * 3
+    assert "carried nothing" not in run.log
+
+
+def test_the_choice_is_the_tuners_and_not_nccls(nccl):
+    assert nccl(COLLNET | {"NCCL_TUNER_PLUGIN": "none"}, "--ranks 4 4").algorithms == [CHAIN]
+
+
+REDUCTIONS = [("bfloat16", "avg"), ("int8", "max"), ("half", "sum"), ("uint64", "prod"), ("float64", "min")]
+
+
+@pytest.mark.parametrize(("kind", "reduction"), REDUCTIONS if FULL else REDUCTIONS[:2])
+def test_collnet_reduces_other_types(nccl, kind, reduction):
+    assert nccl(COLLNET, f"--ranks 3 --type {kind} --redop {reduction} 100001 1M").algorithms == [CHAIN] * 2
+
+
+@pytest.mark.parametrize("ranks", RANKS)
+@pytest.mark.parametrize("collective", ["allgather", "reducescatter"])
+def test_collnet_gathers_and_scatters(nccl, collective, ranks):
+    forced = COLLNET | transport_for(ranks) | {"NCCL_ALGO": "CollNetDirect"}
+    kind = "int8" if collective == "allgather" else "float32"
+    run = nccl(forced, f"--ranks {ranks} --nvswitch --op {collective} --type {kind} 8 1001 100001 {LARGE}")
+    assert run.algorithms == [DIRECT] * 4
+
+
+@pytest.mark.parametrize("collective", ["allgather", "reducescatter"])
+def test_the_tuner_sends_only_small_gathers_and_scatters_to_collnet(nccl, collective):
+    assert nccl(COLLNET, f"--ranks 4 --nvswitch --op {collective} 32K 4M").families == ["CollNetDirect", "Ring"]
+
+
+@pytest.mark.parametrize("ranks", RANKS if FULL else [3])
+def test_several_communicators_run_at_once(nccl, ranks):
+    run = nccl(COLLNET | transport_for(ranks), f"--ranks {ranks} --comms 3 4 100K 2M")
+    assert run.families[0] in ("Ring", "Tree")
+    assert run.algorithms[1:] == [CHAIN] * 2
+    assert run.log.count("is NCCL's net") == ranks
+
+
+def test_several_devices_and_a_wide_window(nccl):
+    run = nccl(COLLNET | {"SENNIT_NCCL_DEVICES": "4", "NCCL_MIN_NCHANNELS": "12"}, "--ranks 2 4 100K 8M")
+    assert run.algorithms[1:] == [CHAIN] * 2
+    assert "as 4 x " in run.log
+
+
+def test_nccls_bootstrap_runs_over_the_net(nccl):
+    assert nccl(COLLNET | {"NCCL_OOB_NET_ENABLE": "1"}, "--ranks 3 1M").algorithms == [CHAIN]
+
+
+def test_the_profiler_loads(nccl):
+    run = nccl(COLLNET | {"NCCL_PROFILER_PLUGIN": "sennit"}, "1M")
+    assert run.algorithms == [CHAIN]
+    assert re.search(r"PROFILER/Plugin: Loaded sennit", run.log)
+
+
+@pytest.mark.parametrize("ranks", RANKS if FULL else [3])
+def test_the_env_plugin_alone_turns_everything_on(nccl, ranks):
+    run = nccl({"NCCL_ENV_PLUGIN": str(LIBRARY), "LD_LIBRARY_PATH": ""}, f"--ranks {ranks} 4 1M")
+    assert run.families[0] in ("Ring", "Tree")
+    assert run.algorithms[1] == CHAIN
+    assert run.nets == {"sennit"}
+
+
+@pytest.mark.parametrize("named", [{"NCCL_NET": "Socket"}, {"NCCL_NET_PLUGIN": "none"}])
+def test_the_env_plugin_leaves_a_named_net_alone(nccl, named):
+    run = nccl(ENV_PLUGIN | named, "1M")
+    assert run.families[0] in ("Ring", "Tree")
+    assert run.nets == {"Socket"}
+
+
+def test_the_tuner_yields_and_the_log_says_that_collnet_went_unused(nccl):
+    run = nccl(COLLNET | {"NCCL_ALGO": "Ring"}, "1M")
+    assert run.families == ["Ring"]
+    assert "CollNet was enabled but carried nothing" in run.log
+
+
+def test_the_log_says_when_nccl_does_not_offer_collnet(nccl):
+    run = nccl(COLLNET | {"NCCL_COLLNET_NODE_THRESHOLD": "3"}, "1M 2M")
+    assert set(run.families) <= {"Ring", "Tree"}
+    assert run.log.count("NCCL does not offer it to 2 ranks on 2 nodes") == 2
+
+
+@pytest.mark.parametrize("debug", ["VERSION", "WARN"])
+def test_a_bad_setting_is_named_once_whatever_nccl_shows(nccl, debug):
+    run = nccl(LOADED | {"SENNIT_TIMEOUT": "%s%n", "NCCL_DEBUG": debug}, "4")
+    assert run.algorithms
+    assert run.log.count("SENNIT_TIMEOUT='%s%n' is not valid") == 2
+
+
+def test_a_bad_setting_fails_a_job_that_demands_sennit(nccl):
+    run = nccl(NET | {"SENNIT_TRANSPORT": "pigeon"}, "4")
+    assert run.status == 1
+    assert "SENNIT_TRANSPORT='pigeon'" in run.log
+
+
+def test_ranks_that_disagree_on_a_setting_all_lose_collnet(nccl, tmp_path):
+    differ = ("sh", "-c", 'SENNIT_DETERMINISTIC=$((RANK % 2)) exec "$@"', "sh")
+    hosts = (ROOT / "tests/rig/hosts", "--count", "3", "--", *differ)
+    run = nccl(COLLNET | {"NCCL_SOCKET_IFNAME": "eth"}, f"--id-file {tmp_path}/id 1M", under=hosts)
+    assert set(run.families) <= {"Ring", "Tree"}
+    assert len(re.findall(r"CollNet connect failed: .*SENNIT_DETERMINISTIC", run.log)) == 3
+
+
+def test_hosts_with_different_nics_agree(nccl, tmp_path):
+    setup = '[ "$RANK" = 0 ] || ip link delete eth1'
+    hosts = (ROOT / "tests/rig/hosts", "--count", "3", "--nics", "2", "--setup", setup, "--")
+    run = nccl(COLLNET | {"NCCL_SOCKET_IFNAME": "eth"}, f"--id-file {tmp_path}/id 4 2M", under=hosts)
+    assert run.algorithms.count(CHAIN) == 3
+    assert run.log.count("on eth0, eth1, as 1 x") == 1
+    assert run.log.count("on eth0, as 1 x") == 2
+
+
+# A private mount namespace in which sysfs shows an active RDMA port.
+ON_RDMA_HOST = (
+    "sh",
+    "-c",
+    f'unshare -rm true || exit {NO_NAMESPACES}; exec unshare -rm sh -ec "$0" sh "$@"',
+    "mount -t tmpfs tmpfs /sys/class; port=/sys/class/infiniband/fake0/ports/1; mkdir -p $port;"
+    'echo "4: ACTIVE" > $port/state; exec "$@"',
+)
+
+
+@pytest.mark.parametrize("loaded", [LOADED, ENV_PLUGIN])
+def test_sennit_steps_aside_for_rdma_with_one_warning(nccl, loaded):
+    run = nccl(loaded | {"NCCL_IB_DISABLE": "0"}, "1M", under=ON_RDMA_HOST)
+    assert run.families[0] in ("Ring", "Tree")
+    assert run.nets and "sennit" not in run.nets
+    assert run.log.count("active RDMA port (fake0)") == 2
+
+
+@pytest.mark.parametrize("told", [{"SENNIT_TRANSPORT": "tcp"}, {"NCCL_NET": "sennit"}, {"NCCL_IB_DISABLE": "1"}])
+def test_sennit_stays_on_an_rdma_host_when_told_to(nccl, told):
+    run = nccl(ENV_PLUGIN | {"NCCL_IB_DISABLE": "0"} | told, "1M", under=ON_RDMA_HOST)
+    assert run.algorithms == [CHAIN]
+    assert run.nets == {"sennit"}
