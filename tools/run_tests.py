@@ -36,7 +36,7 @@ def skip_reason(skipped: ElementTree.Element) -> str:
     """Both frameworks put a source location beside the reason."""
     message = skipped.get("message", "")
     if message == "collection skipped":
-        message = skipped.text or message
+        message = (skipped.text or "").partition("Skipped: ")[2][:-2]  # from "('FILE', LINE, 'Skipped: REASON')"
     return " ".join(re.sub(r"^\S+:\d+\n", "", message).split()) or "no reason given"
 
 

@@ -50,6 +50,13 @@ def test_a_hang_is_a_failure(tmp_path):
     assert "still running" in lines[-2]
 
 
+def test_a_file_may_skip_as_a_whole(tmp_path):
+    suite = tmp_path / "test_none.py"
+    suite.write_text("import pytest\npytest.skip('no moon', allow_module_level=True)\n")
+    status, lines = run(tmp_path, suite)
+    assert (status, lines[-3], lines[-1]) == (0, "SKIPPED: no moon", "0 passed, 0 failed, 1 skipped")
+
+
 def test_pytest_results_are_counted_and_skips_explained(tmp_path):
     suite = tmp_path / "test_mixed.py"
     suite.write_text(
