@@ -137,11 +137,12 @@ TEST_P(Endings, ARankThatLeavesAfterItsLastCallHarmsNobody) {
   });
 }
 
+// In a ring, most ranks wait for a neighbour that is not to blame.
 TEST_P(Endings, ALateRankIsNamedAtTheTimeout) {
-  for (uint64_t count : kSmallAndLarge) {
-    run_job(ranks(4), [&](Rank& me) {
+  for (std::pair call : {std::pair{"auto", 1U}, {"auto", 500009U}, {"ring", 1009U}}) {
+    run_job(ranks(4, {{"SENNIT_ALGORITHM", call.first}}), [&](Rank& me) {
       must(sennit_group_set_timeout(me.group, 0.5));
-      Trial trial(me.group, {.count = count});
+      Trial trial(me.group, {.count = call.second});
       me.meet();
       if (me.rank != 2) {
         EXPECT_TRUE(fails_with(trial.start(nullptr), SENNIT_TIMED_OUT, {"all-reduce", "rank 2"}));

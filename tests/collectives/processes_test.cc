@@ -77,8 +77,9 @@ TEST_P(Processes, ALivingChildDoesNotHideItsParentsDeath) {
   expect_others_to_name(2, SENNIT_PEER_LOST);
 }
 
+// The child must abandon its copy of the parent's state, which LeakSanitizer would report.
 TEST_P(Processes, AChildThatExitsDisturbsNobody) {
-  start_all(3, {"init", "work", "fork-child-that-exits", "work", "destroy"});
+  start_all(3, {"init", "work", "fork-child-that-exits", "work", "destroy"}, {{"LSAN_OPTIONS", "detect_leaks=0"}});
   expect_success();
 }
 
