@@ -90,7 +90,8 @@ constexpr std::array kRows = {
                "600 s, 60 s and none.",
                parse_timeout},
     SettingRow{"SENNIT_PORT_RANGE", "FIRST-LAST, from 1 to 65535", "any free port",
-               "The TCP ports to listen on. Each rank needs one.", parse_ports},
+               "The TCP ports to listen on. Each rank needs one, and rank 0 another under torchrun, mpirun or srun.",
+               parse_ports},
     SettingRow{"SENNIT_LOG", "off, warn, info or debug", "warn",
                "What goes to standard error. Under NCCL, warnings and info lines follow NCCL_DEBUG as well.",
                [](std::string_view v, Settings& s) {

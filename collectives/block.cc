@@ -29,7 +29,7 @@ class Block::Outgoing final : public net::Send {
 
   int peer() const { return block_.schedule.steps[step].peer; }
   void on_done() override { block_.on_transfer_done(step); }
-  void on_failed(const net::Failure& failure) override { block_.task_->on_block_failed(peer(), failure); }
+  void on_failed(const net::Failure& failure) override { block_.task_->on_block_failed({failure, peer(), signature}); }
 
  private:
   Block& block_;
@@ -48,7 +48,7 @@ class Block::Incoming final : public net::Receive {
     if (size == capacity) return block_.on_transfer_done(step);
     on_failed({Error(Fault::kMismatch, text("a message of {} bytes met a receive of {} bytes", size, capacity)), {}});
   }
-  void on_failed(const net::Failure& failure) override { block_.task_->on_block_failed(peer(), failure); }
+  void on_failed(const net::Failure& failure) override { block_.task_->on_block_failed({failure, peer(), signature}); }
 
  private:
   Block& block_;
@@ -105,7 +105,7 @@ void Block::run_ready() {
   try {
     while (begun_ < ready_count_) begin(ready_[begun_++]);
   } catch (...) {
-    return task_->on_block_failed(-1, {current_error(), {}});
+    return task_->on_block_failed({{current_error(), {}}});
   }
   if (ended_ < schedule.steps.size()) return;
   release_scratch();
@@ -150,7 +150,7 @@ void Block::post_send(uint32_t index) {
   Outgoing& send = next_of(sends_, sends_used_, *this);
   send.step = index;
   send.key = {roster_->contact(step.peer).mailbox, roster_->mailbox(), task_->sequence, name_, step.tag};
-  send.signature = task_->signature;
+  send.signature = task_->signature_for(step.peer, true);
   send.data = step.bytes > 0 ? address_of(step.place) : nullptr;
   send.size = step.bytes;
   send.priority = task_->priority;
@@ -163,7 +163,7 @@ void Block::post_receive(uint32_t index) {
   Incoming& receive = next_of(receives_, receives_used_, *this);
   receive.step = index;
   receive.key = {roster_->mailbox(), roster_->contact(step.peer).mailbox, task_->sequence, name_, step.tag};
-  receive.signature = task_->signature;
+  receive.signature = task_->signature_for(step.peer, false);
   receive.data = step.bytes > 0 ? address_of(step.place) : nullptr;
   receive.capacity = step.bytes;
   roster_->engine().endpoint().post(roster_->link(step.peer), receive);
@@ -203,12 +203,12 @@ uint64_t Block::progress() const {
   return total;
 }
 
-void Block::awaited_peers(std::vector<int>& receiving_from, std::vector<int>& sending_to) const {
+void Block::awaited_peers(std::set<int>& into) const {
   for (size_t i = 0; i < receives_used_; ++i) {
-    if (receives_[i]->pending()) receiving_from.push_back(receives_[i]->peer());
+    if (receives_[i]->pending()) into.insert(receives_[i]->peer());
   }
   for (size_t i = 0; i < sends_used_; ++i) {
-    if (sends_[i]->pending()) sending_to.push_back(sends_[i]->peer());
+    if (sends_[i]->pending()) into.insert(sends_[i]->peer());
   }
 }
 

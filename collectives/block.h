@@ -2,6 +2,7 @@
 
 #include <array>
 #include <memory>
+#include <set>
 #include <vector>
 
 #include "collectives/roster.h"
@@ -11,6 +12,13 @@
 namespace sennit {
 
 class Block;
+
+// What ended a block.
+struct Setback {
+  net::Failure failure;
+  int peer = -1;          // -1: this rank itself
+  net::Signature mine{};  // of the transfer that failed
+};
 
 // What the blocks of one call share, and whom they tell of their end. Either callback may reuse the block.
 class Task {
@@ -24,12 +32,11 @@ class Task {
   int priority = 0;
   uint64_t ticket = 0;
   uint32_t sequence = 0;
-  net::Signature signature;
 
   virtual ~Task() = default;
+  virtual net::Signature signature_for(int peer, bool sending) const = 0;
   virtual void on_block_done(Block& block) = 0;
-  // `peer` is -1 for a failure of this rank's own.
-  virtual void on_block_failed(int peer, const net::Failure& failure) = 0;
+  virtual void on_block_failed(const Setback& setback) = 0;
 };
 
 // The one executor: it runs a schedule, starting each step when those before it are done.
@@ -49,7 +56,7 @@ class Block : public ListNode<> {
 
   // Grows whenever anything of this block moves.
   uint64_t progress() const;
-  void awaited_peers(std::vector<int>& receiving_from, std::vector<int>& sending_to) const;
+  void awaited_peers(std::set<int>& into) const;
 
  private:
   class Outgoing;

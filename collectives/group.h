@@ -85,14 +85,14 @@ class Group final : private net::Mailbox, private Scheduler::Listener {
   void on_tick(Time now) override;
   void on_unmatched(net::Link& link, uint32_t theirs, const net::Key& key, const net::Signature& signature) override;
   void on_finished(Operation& operation) override;
-  void on_failed(const Operation& operation, int peer, const net::Failure& failure) override;
+  void on_failed(const Operation& operation, const Setback& setback) override;
 
   std::shared_ptr<Engine> engine_;
   Roster roster_;
   Cluster cluster_;
   unsigned generation_ = 0;
   Scheduler scheduler_{roster_, cluster_, *this};
-  Watchdog watchdog_;
+  Watchdog watchdog_{roster_};
 
   uint32_t next_sequence_ = 0;
   std::map<std::tuple<Collective, int, uint32_t>, uint32_t> next_of_pair_;  // by direction, peer and tag

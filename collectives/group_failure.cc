@@ -8,16 +8,16 @@
 namespace sennit {
 namespace {
 
-// The text of the error follows.
-struct FailureNotice {
-  int32_t fault = 0;
-  int32_t origin = 0;
-};
-
 // In a larger group the news spreads over the links in use, from member to member.
 constexpr int kTellAllUpTo = 32;
 
-Error disagreement(int rank, const net::Signature& mine, int peer, const net::Signature& theirs) {
+Error disagreement(const Operation& operation, int rank, const net::Signature& mine, int peer,
+                   const net::Signature& theirs) {
+  if (!operation.shape.exchanges.empty() && mine.shape == theirs.shape) {
+    return {Fault::kMismatch, text("ranks disagree on an {}: rank {} has {} elements for an exchange with rank {}, "
+                                   "which has {}",
+                                   describe(mine), rank, mine.count, peer, theirs.count)};
+  }
   return {Fault::kMismatch, text("ranks disagree on a call: rank {} has {}, but rank {} has {}", rank, describe(mine),
                                  peer, describe(theirs))};
 }
@@ -53,30 +53,32 @@ void Group::fail_everywhere(const Error& error, int origin) {
 
 void Group::tell_members() {
   if (!failure_ || size() == 0) return;
-  FailureNotice head{static_cast<int32_t>(failure_->fault()), failure_origin_};
+  Notice head{Notice::Kind::kFailure, failure_origin_, static_cast<int32_t>(failure_->fault())};
   std::string notice(reinterpret_cast<const char*>(&head), sizeof head);
   notice += failure_->what();
   notice.resize(std::min(notice.size(), net::kMaxNoticeBytes));
   bool tell_all = failure_origin_ == rank() && size() <= kTellAllUpTo;
   for (int peer = 0; peer < size(); ++peer) {
     if (peer == rank() || peer == failure_origin_ || !(tell_all || roster_.has_used(peer))) continue;
-    endpoint().notify(roster_.link(peer), roster_.contact(peer).mailbox, std::as_bytes(std::span(notice)));
+    roster_.notify(peer, std::as_bytes(std::span(notice)));
   }
   // A member that the news misses finds the mailbox closed.
   endpoint().close(roster_.mailbox());
 }
 
 void Group::on_notice(const std::shared_ptr<net::Link>& /*link*/, std::span<const std::byte> notice) {
-  FailureNotice head;
+  Notice head;
   if (notice.size() < sizeof head) return;
   std::memcpy(&head, notice.data(), sizeof head);
-  bool known = head.fault >= static_cast<int>(Fault::kMismatch) && head.fault <= static_cast<int>(Fault::kInternal);
+  if (head.kind != Notice::Kind::kFailure) return watchdog_.on_notice(head, next_sequence_);
+  bool known = head.value >= static_cast<int>(Fault::kMismatch) && head.value <= static_cast<int>(Fault::kInternal);
   std::string_view words(reinterpret_cast<const char*>(notice.data()) + sizeof head, notice.size() - sizeof head);
-  fail_everywhere({known ? static_cast<Fault>(head.fault) : Fault::kInternal, printable(words)}, head.origin);
+  fail_everywhere({known ? static_cast<Fault>(head.value) : Fault::kInternal, printable(words)}, head.rank);
 }
 
-void Group::on_failed(const Operation& operation, int peer, const net::Failure& failure) {
-  if (failure.theirs) return fail_everywhere(disagreement(rank(), operation.signature, peer, *failure.theirs), rank());
+void Group::on_failed(const Operation& operation, const Setback& setback) {
+  const auto& [failure, peer, mine] = setback;
+  if (failure.theirs) return fail_everywhere(disagreement(operation, rank(), mine, peer, *failure.theirs), rank());
   Fault fault = failure.error.fault();
   std::string call = describe(operation.signature);
   const char* cause = failure.error.what();
@@ -98,12 +100,15 @@ void Group::on_unmatched(net::Link& link, uint32_t theirs, const net::Key& key, 
   while (operation != nullptr && static_cast<int32_t>(key.sequence - operation->sequence) > 0) {
     operation = open.after(*operation);
   }
-  if (operation == nullptr || operation->sequence != key.sequence || operation->signature == signature) return;
-  fail_everywhere(disagreement(rank(), operation->signature, roster_.rank_at(link, theirs), signature), rank());
+  if (operation == nullptr || operation->sequence != key.sequence) return;
+  const net::Signature& mine = operation->signature;
+  // The counts of an exchange are compared when its first piece is matched.
+  if (operation->shape.exchanges.empty() ? mine == signature : mine.shape == signature.shape) return;
+  fail_everywhere(disagreement(*operation, rank(), mine, roster_.rank_at(link, theirs), signature), rank());
 }
 
 void Group::on_tick(Time now) {
-  if (std::optional<Error> error = watchdog_.tick(now, scheduler_, rank())) fail_everywhere(*error, rank());
+  if (std::optional<Error> error = watchdog_.tick(now, scheduler_)) fail_everywhere(*error, rank());
 }
 
 }  // namespace sennit

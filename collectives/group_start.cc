@@ -28,7 +28,7 @@ Introduction introduce(const net::Endpoint& endpoint) {
   const Settings& settings = endpoint.settings();
   const net::Host& host = endpoint.host();
   int speed = 0;
-  for (const net::Nic& nic : host.nics) speed += nic.speed_mbps;
+  for (const net::Nic& nic : host.nics) speed += nic.doubtful ? 0 : nic.speed_mbps;
   return {.host_id = host.host_id,
           .kernel_id = host.kernel_id,
           .block_size = settings.block_size,
@@ -92,7 +92,8 @@ void Group::join(std::span<const net::Contact> members, int rank) {
          kMostRanks);
   }
   if (members[rank].card.id != endpoint().card().id || members[rank].mailbox != roster_.mailbox()) {
-    fail(Fault::kInvalidArgument, "the address given for rank {} is not that rank's own; are the ranks in order?", rank);
+    fail(Fault::kInvalidArgument, "the address given for rank {} is not that rank's own; are the ranks in order?",
+         rank);
   }
   {
     net::Endpoint::Lock lock = endpoint().lock();

@@ -14,7 +14,8 @@ constexpr uint64_t kMostBlocks = uint64_t{1} << 16;
 Held::Held(Group& group, const Call& call, uint64_t block_count, int rank, int size)
     : group_(group),
       call_(call),
-      block_count_(std::max<uint64_t>(block_count == 0 ? call.shape.count : std::min(block_count, call.shape.count), 1)),
+      block_count_(
+          std::max<uint64_t>(block_count == 0 ? call.shape.count : std::min(block_count, call.shape.count), 1)),
       rank_(rank),
       size_(size),
       signature_(held_signature_of(call.shape, block_count_)) {

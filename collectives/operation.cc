@@ -28,7 +28,7 @@ void Operation::prepare(const Call& call, const Cluster& cluster, int rank, unsi
   children = progress_seen = 0;
   next_block = blocks_in_flight = 0;
   stalled_for = {};
-  stall_logged = done = failed = false;
+  done = failed = false;
 }
 
 void Operation::plan_anew(const Shape& wanted, const Cluster& cluster, int rank, bool rank_order) {
@@ -61,10 +61,14 @@ void Operation::build(const Cluster& cluster, int rank, uint32_t block, Schedule
   into.scratch_bytes = 0;
 }
 
+// Only its two ends know the count of an exchange, so it goes in their messages alone.
+net::Signature Operation::signature_for(int peer, bool sending) const {
+  if (shape.exchanges.empty()) return signature;
+  return {sending ? shape.exchanges[peer].send_count : shape.exchanges[peer].receive_count, signature.shape};
+}
+
 void Operation::on_block_done(Block& block) { scheduler->on_block_done(*this, block); }
 
-void Operation::on_block_failed(int peer, const net::Failure& failure) {
-  scheduler->on_block_failed(*this, peer, failure);
-}
+void Operation::on_block_failed(const Setback& setback) { scheduler->on_block_failed(*this, setback); }
 
 }  // namespace sennit

@@ -28,6 +28,7 @@ class Operation final : public Task, public ListNode<ByAge>, public ListNode<ByU
 
   // What prepare works out.
   Shape shape;
+  net::Signature signature;
   Extents extents;
   Plan plan;
   uint32_t tag = 0;  // of a send or receive
@@ -51,7 +52,6 @@ class Operation final : public Task, public ListNode<ByAge>, public ListNode<ByU
   // The watchdog's.
   uint64_t progress_seen = 0;
   Duration stalled_for{};
-  bool stall_logged = false;
 
   // Written under the lock. has_ended may be asked without it.
   bool done = false;
@@ -68,8 +68,9 @@ class Operation final : public Task, public ListNode<ByAge>, public ListNode<ByU
 
   void build(const Cluster& cluster, int rank, uint32_t block, Schedule& into) const;
 
+  net::Signature signature_for(int peer, bool sending) const override;
   void on_block_done(Block& block) override;
-  void on_block_failed(int peer, const net::Failure& failure) override;
+  void on_block_failed(const Setback& setback) override;
 
  private:
   void plan_anew(const Shape& wanted, const Cluster& cluster, int rank, bool rank_order);

@@ -31,6 +31,10 @@ class Roster {
     return *links_[peer];
   }
 
+  void notify(int peer, std::span<const std::byte> notice) {
+    engine_.endpoint().notify(link(peer), contacts_[peer].mailbox, notice);
+  }
+
   // -1 if that mailbox at the link's other end is no member's.
   int rank_at(const net::Link& where, uint32_t mailbox) {
     for (int peer = 0; peer < size(); ++peer) {

@@ -32,7 +32,8 @@ void Scheduler::submit(Operation& operation) {
     hungry_.push_back(operation);
   } else {
     in_order_.push_back(operation);
-    by_urgency_.insert_sorted(operation, [](const Operation& a, const Operation& b) { return a.priority > b.priority; });
+    by_urgency_.insert_sorted(operation,
+                              [](const Operation& a, const Operation& b) { return a.priority > b.priority; });
   }
   fill();
 }
@@ -63,7 +64,7 @@ void Scheduler::fill() {
     try {
       start_block(*operation);
     } catch (...) {
-      listener_.on_failed(*operation, -1, {current_error(), {}});
+      listener_.on_failed(*operation, {{current_error(), {}}});
     }
   }
   filling_ = false;

@@ -17,7 +17,7 @@ class Scheduler {
     virtual ~Listener() = default;
     virtual void on_finished(Operation& operation) = 0;
     // Must call `stop`.
-    virtual void on_failed(const Operation& operation, int peer, const net::Failure& failure) = 0;
+    virtual void on_failed(const Operation& operation, const Setback& setback) = 0;
   };
 
   Scheduler(Roster& roster, const Cluster& cluster, Listener& listener)
@@ -34,9 +34,7 @@ class Scheduler {
   const List<Operation, ByAge>& independents() const { return independent_; }
 
   void on_block_done(Operation& operation, Block& block);
-  void on_block_failed(Operation& operation, int peer, const net::Failure& failure) {
-    listener_.on_failed(operation, peer, failure);
-  }
+  void on_block_failed(Operation& operation, const Setback& setback) { listener_.on_failed(operation, setback); }
 
  private:
   void fill();

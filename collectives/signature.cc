@@ -59,8 +59,8 @@ std::string describe(const net::Signature& signature) {
     if (collective != Collective::kAllToAll) words += text(" with digest {:08x}", signature.count >> 32);
   }
   if (reduces(collective)) {
-    words += text(" ({}{})", fields.premultiplied != 0 ? "premultiplied " : "",
-                  name_of(static_cast<ReduceOp>(fields.op)));
+    words +=
+        text(" ({}{})", fields.premultiplied != 0 ? "premultiplied " : "", name_of(static_cast<ReduceOp>(fields.op)));
   }
   if (fields.held != 0) return text("held {} with block digest {:05x}", words, uint32_t{fields.root});
   return has_root(collective) ? text("{} with root {}", words, uint32_t{fields.root}) : words;

@@ -10,9 +10,11 @@ namespace {
 
 // Time in which this process stood still is not the peers' fault.
 constexpr Duration kLongestTick = std::chrono::milliseconds(200);
-// Lets a rank that has lost the heartbeat of a dead one speak first, since it names the real cause.
+// For the answers to a roll call. It also lets a rank that has lost the heartbeat of a dead one speak first.
 constexpr Duration kGrace = std::chrono::milliseconds(400);
 constexpr Duration kLogAfter = std::chrono::seconds(60);
+// Passing on more names would flood a large group in which many are late.
+constexpr size_t kMostNamesSpread = 8;
 
 uint64_t progress_of(const Operation& operation) {
   uint64_t progress = uint64_t{operation.next_block} << 40;
@@ -22,46 +24,83 @@ uint64_t progress_of(const Operation& operation) {
   return progress;
 }
 
-std::string describe_stall(const Operation& operation, int rank, Duration waited) {
-  std::vector<int> receiving_from;
-  std::vector<int> sending_to;
+std::vector<int> awaited_by(const Operation& operation) {
+  std::set<int> peers;
   for (Block* block = operation.blocks.first(); block != nullptr; block = operation.blocks.after(*block)) {
-    block->awaited_peers(receiving_from, sending_to);
+    block->awaited_peers(peers);
   }
-  std::vector<int>& awaited = receiving_from.empty() ? sending_to : receiving_from;
-  std::ranges::sort(awaited);
-  awaited.erase(std::unique(awaited.begin(), awaited.end()), awaited.end());
-  return text("rank {} has waited {:.3g} s for {} in {}", rank, to_seconds(waited), name_ranks(awaited),
-              describe(operation.signature));
+  return {peers.begin(), peers.end()};
 }
 
 }  // namespace
 
-std::optional<Error> Watchdog::tick(Time now, const Scheduler& scheduler, int rank) {
+std::optional<Error> Watchdog::tick(Time now, const Scheduler& scheduler) {
   Duration elapsed = std::min(now - std::exchange(last_tick_, now), kLongestTick);
-  auto watch = [&](Operation& operation) -> std::optional<Error> {
-    uint64_t progress = progress_of(operation);
-    bool moved = std::exchange(operation.progress_seen, progress) != progress;
-    operation.stalled_for = moved ? Duration() : operation.stalled_for + elapsed;
-    if (timeout_ && operation.stalled_for >= *timeout_ + kGrace) {
-      return Error(Fault::kTimedOut,
-                   text("{}; if that is no fault, raise SENNIT_TIMEOUT", describe_stall(operation, rank, *timeout_)));
-    }
-    Duration log_after = timeout_ ? std::min(kLogAfter, *timeout_ / 2) : kLogAfter;
-    if (operation.stalled_for >= log_after && !std::exchange(operation.stall_logged, true)) {
-      log(LogLevel::kWarn, "{}", describe_stall(operation, rank, log_after));
-    }
-    return std::nullopt;
-  };
   // A younger collective may be waiting for room on some rank. The oldest never is.
-  if (Operation* oldest = scheduler.collectives().first()) {
-    if (std::optional<Error> error = watch(*oldest)) return error;
-  }
+  Operation* oldest = scheduler.collectives().first();
+  std::optional<Error> error = oldest != nullptr ? watch(*oldest, elapsed) : std::nullopt;
   const auto& independents = scheduler.independents();
-  for (Operation* operation = independents.first(); operation != nullptr; operation = independents.after(*operation)) {
-    if (std::optional<Error> error = watch(*operation)) return error;
+  for (Operation* other = independents.first(); other != nullptr && !error; other = independents.after(*other)) {
+    error = watch(*other, elapsed);
   }
-  return std::nullopt;
+  return error;
+}
+
+std::optional<Error> Watchdog::watch(Operation& operation, Duration elapsed) {
+  uint64_t progress = progress_of(operation);
+  bool moved = std::exchange(operation.progress_seen, progress) != progress;
+  Duration before = std::exchange(operation.stalled_for, moved ? Duration() : operation.stalled_for + elapsed);
+  auto passed = [&](Duration mark) { return before < mark && operation.stalled_for >= mark; };
+
+  Duration log_after = timeout_ ? std::min(kLogAfter, *timeout_ / 2) : kLogAfter;
+  if (passed(log_after)) call_roll(operation, 0);
+  if (passed(log_after + kGrace)) log(LogLevel::kWarn, "{}", describe_stall(operation, log_after));
+  if (!timeout_) return std::nullopt;
+  if (passed(*timeout_)) call_roll(operation, 1);
+  if (operation.stalled_for < *timeout_ + kGrace) return std::nullopt;
+  return Error(Fault::kTimedOut,
+               text("{}; if that is no fault, raise SENNIT_TIMEOUT", describe_stall(operation, *timeout_)));
+}
+
+void Watchdog::call_roll(const Operation& operation, int round) {
+  if (operation.independent || !follow(operation.sequence, round)) return;
+  for (int peer : awaited_by(operation)) tell(peer, Notice::Kind::kRollCall, roster_.rank());
+}
+
+// Makes this roll call the latest, unless a later one is known.
+bool Watchdog::follow(uint32_t sequence, int round) {
+  auto ahead = static_cast<int32_t>(sequence - sequence_);
+  if (round_ < 0 || ahead > 0 || (ahead == 0 && round > round_)) {
+    sequence_ = sequence;
+    round_ = round;
+    late_.clear();
+  }
+  return sequence == sequence_ && round == round_;
+}
+
+void Watchdog::tell(int peer, Notice::Kind kind, int rank) {
+  Notice notice{kind, rank, round_, sequence_};
+  roster_.notify(peer, std::as_bytes(std::span(&notice, 1)));
+}
+
+void Watchdog::on_notice(const Notice& notice, uint32_t next_sequence) {
+  if (notice.rank < 0 || notice.rank >= roster_.size() || !follow(notice.sequence, notice.value)) return;
+  if (notice.kind == Notice::Kind::kRollCall) {
+    if (static_cast<int32_t>(notice.sequence - next_sequence) >= 0) {
+      tell(notice.rank, Notice::Kind::kLate, roster_.rank());
+    }
+  } else if (late_.insert(notice.rank).second && late_.size() <= kMostNamesSpread) {
+    for (int peer = 0; peer < roster_.size(); ++peer) {
+      if (roster_.has_used(peer) && peer != notice.rank) tell(peer, Notice::Kind::kLate, notice.rank);
+    }
+  }
+}
+
+std::string Watchdog::describe_stall(const Operation& operation, Duration waited) const {
+  bool known = !operation.independent && operation.sequence == sequence_ && !late_.empty();
+  std::vector<int> ranks = known ? std::vector(late_.begin(), late_.end()) : awaited_by(operation);
+  return text("{} has waited {:.3g} s for {}{} (seen by rank {})", describe(operation.signature), to_seconds(waited),
+              name_ranks(ranks), known ? " to start it" : "", roster_.rank());
 }
 
 }  // namespace sennit

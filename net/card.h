@@ -23,7 +23,7 @@ struct Card {
   Secret secret{};
   uint64_t machine_id = 0;
   uint64_t host_id = 0;
-  uint16_t port = 0;          // 0: not listening for TCP
+  uint16_t port = 0;  // 0: not listening for TCP
   bool shares_memory = false;
   std::vector<Route> routes;  // best first; never loopback
 };

@@ -142,8 +142,8 @@ void Dialler::judge(const Candidate& candidate) {
 std::string Dialler::troubles() const {
   std::string all;
   for (const Candidate& candidate : candidates_) {
-    all += candidate.trouble.empty() ? text("{}: no answer", describe(candidate.route, link_->peer()))
-                                     : candidate.trouble;
+    all +=
+        candidate.trouble.empty() ? text("{}: no answer", describe(candidate.route, link_->peer())) : candidate.trouble;
     all += "; ";
   }
   return all +

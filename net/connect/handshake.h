@@ -26,11 +26,11 @@ struct Challenge {
 };
 
 enum class Verdict : uint32_t {
-  kHello,    // the dialler's greeting
-  kWelcome,  // the stream is a rail now
-  kCrossed,  // both ends dialled at once, and the other stream wins
+  kHello,     // the dialler's greeting
+  kWelcome,   // the stream is a rail now
+  kCrossed,   // both ends dialled at once, and the other stream wins
   kNoMemory,  // the listener cannot use the shared memory that came with the greeting
-  kGone,     // the listener has given up the link that the dialler means
+  kGone,      // the listener has given up the link that the dialler means
 };
 
 struct Greeting {

@@ -99,7 +99,7 @@ std::vector<Route> further_routes(const Settings& settings, const Host& host, co
       for (const Nic& nic : host.nics) {
         const IpAddress* local =
             on_link ? address_of(nic, beside(theirs.address)) : address_of(nic, of_family(theirs.address));
-        if (local == nullptr || used_mine.contains(&nic) || used_theirs.contains(theirs.nic)) continue;
+        if (local == nullptr || nic.doubtful || used_mine.contains(&nic) || used_theirs.contains(theirs.nic)) continue;
         if (!comparable(nic.speed_mbps, first_mine->speed_mbps) || (!on_link && nic.pci_path.empty())) continue;
         used_mine.insert(&nic);
         used_theirs.insert(theirs.nic);
@@ -115,7 +115,7 @@ int stream_threads(const Settings& settings, const Host& host) {
   // The job's own threads, and the other ranks of the host, keep most of the cores.
   constexpr int kCoresPerThread = 4;
   int streams = 0;
-  for (const Nic& nic : host.nics) streams += streams_on(settings, &nic);
+  for (const Nic& nic : host.nics) streams += nic.doubtful ? 0 : streams_on(settings, &nic);
   return std::clamp(std::min(streams, host.cores / kCoresPerThread), 1, kMostStreams);
 }
 

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+
+namespace sennit {
+
+// What the members of a group tell each other outside any operation.
+struct Notice {
+  enum class Kind : int32_t {
+    kFailure,   // `rank` failed the group with the fault `value`. The error's text follows
+    kRollCall,  // `rank` asks who has not started the collective `sequence`, for the `value`th time
+    kLate,      // `rank` had not
+  };
+
+  Kind kind = Kind::kFailure;
+  int32_t rank = 0;
+  int32_t value = 0;
+  uint32_t sequence = 0;
+};
+
+}  // namespace sennit
