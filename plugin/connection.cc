@@ -54,7 +54,7 @@ bool Connection<M, W>::established() {
 
 template <class M, class W>
 auto Connection<M, W>::free_slot() -> Slot* {
-  if (failure_) throw *failure_;
+  if (failure_) throw Error(*failure_);
   auto found = std::ranges::find_if(
       slots_, [](const Slot& slot) { return slot.state.load(std::memory_order_acquire) == State::kFree; });
   return found != slots_.end() ? &*found : nullptr;
@@ -113,7 +113,7 @@ auto Connection<M, W>::advance(const std::atomic<State>& state) -> State {
     endpoint_.poll();
     seen = state.load(std::memory_order_acquire);
   }
-  if (seen == State::kFailed) throw *failure_;  // NOLINT(bugprone-unchecked-optional-access)
+  if (seen == State::kFailed) throw Error(*failure_);  // NOLINT(bugprone-unchecked-optional-access)
   return seen;
 }
 

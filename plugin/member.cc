@@ -77,7 +77,7 @@ Request* Member::post(const void* input, size_t input_bytes, void* output, size_
 
 std::optional<size_t> Member::Slot::test() {
   std::scoped_lock lock(member->mutex_);
-  if (failure) throw *failure;
+  if (failure) throw Error(*failure);
   try {
     if (!member->group_->test(operation)) return std::nullopt;
   } catch (...) {
