@@ -39,7 +39,7 @@ class CollNetProxy final : public Proxy {
   CollNet::Window window_of(uint64_t step, size_t group) const;
 
   bool post_next();
-  bool finish_oldest(size_t group);
+  bool finish_oldest(size_t index);
 
   CollNet& collnet_;
   Geometry geometry_;
