@@ -120,6 +120,8 @@ TEST_F(Sessions, OfAHigherClassOvertakeWhatWasPostedBefore) {
   for (int round = 0; round < 20 && most_overtaken < abi::kMaxRequests / 2; ++round) {
     std::vector<Request*> receives;
     std::vector<Request*> rest;
+    receives.reserve(abi::kMaxRequests);
+    rest.reserve(abi::kMaxRequests + 1);
     for (int i = 0; i < abi::kMaxRequests; ++i) {
       receives.push_back(bulk_receiver->receive(&output[(i + 1) * kBytes], kBytes, nullptr, true));
     }
