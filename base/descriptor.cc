@@ -3,7 +3,6 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cerrno>
 #include <mutex>
 #include <unordered_set>
@@ -11,7 +10,7 @@
 namespace sennit {
 namespace {
 
-std::atomic<unsigned> forks{0};
+using detail::forks;
 
 struct Registry {
   std::mutex mutex;
@@ -62,7 +61,5 @@ void Descriptor::reset() {
   close(number);
   errno = saved;
 }
-
-unsigned fork_count() { return forks.load(std::memory_order_relaxed); }
 
 }  // namespace sennit

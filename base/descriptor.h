@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <utility>
 
@@ -30,7 +31,11 @@ class Descriptor {
   unsigned forks_ = 0;
 };
 
+namespace detail {
+inline std::atomic<unsigned> forks{0};
+}
+
 // Rises by one in a forked child. An object that remembers it can tell that its threads and descriptors are gone.
-unsigned fork_count();
+inline unsigned fork_count() { return detail::forks.load(std::memory_order_relaxed); }
 
 }  // namespace sennit

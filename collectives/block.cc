@@ -72,8 +72,10 @@ void Block::start(Roster& roster, Task& task, uint32_t name) {
     states_[index] = {schedule.steps[index].waits_for, false};
     if (states_[index].waits_for == 0) ready_[ready_count_++] = index;
   }
-  if (schedule.scratch_bytes > 0) {
-    scratch_ = roster.engine().endpoint().buffers().take(schedule.scratch_bytes);
+  scratch_ = own_scratch_.data();
+  if (schedule.scratch_bytes > own_scratch_.size()) {
+    pooled_scratch_ = roster.engine().endpoint().buffers().take(schedule.scratch_bytes);
+    scratch_ = pooled_scratch_.data();
     roster.engine().add_scratch(schedule.scratch_bytes);
   }
   run_ready();
@@ -88,8 +90,8 @@ void Block::cancel() {
 }
 
 void Block::release_scratch() {
-  if (!scratch_) return;
-  scratch_ = {};
+  if (!pooled_scratch_) return;
+  pooled_scratch_ = {};
   roster_->engine().remove_scratch(schedule.scratch_bytes);
 }
 
@@ -97,7 +99,7 @@ std::byte* Block::address_of(const Place& place) const {
   switch (place.space) {
     case Space::kInput: return const_cast<std::byte*>(task_->input) + place.offset;
     case Space::kOutput: return task_->output + place.offset;
-    default: return scratch_.data() + place.offset;
+    default: return scratch_ + place.offset;
   }
 }
 

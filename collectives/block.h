@@ -76,7 +76,9 @@ class Block : public ListNode<> {
   Roster* roster_ = nullptr;
   Task* task_ = nullptr;
   uint32_t name_ = 0;
-  net::Buffer scratch_;
+  std::byte* scratch_ = nullptr;  // one of the next two
+  net::Buffer pooled_scratch_;
+  alignas(64) std::array<std::byte, 256> own_scratch_{};
 
   struct StepState {
     uint32_t waits_for = 0;

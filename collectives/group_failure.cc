@@ -87,6 +87,8 @@ void Group::on_failed(const Operation& operation, const Setback& setback) {
     fail_everywhere({fault, text("rank {} failed in {}: {}", rank(), call, cause)}, rank());
   } else if (fault == Fault::kMismatch) {
     fail_everywhere({fault, text("rank {} and rank {} disagree on {}: {}", rank(), peer, call, cause)}, rank());
+  } else if (fault != Fault::kPeerLost) {
+    fail_everywhere({fault, text("rank {} failed in {} with rank {}: {}", rank(), call, peer, cause)}, rank());
   } else {
     fail_everywhere({fault, text("rank {} is gone: {} (seen by rank {} in {})", peer, cause, rank(), call)}, rank());
   }

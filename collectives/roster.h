@@ -27,7 +27,7 @@ class Roster {
 
   bool has_used(int peer) const { return links_[peer] != nullptr; }
   net::Link& link(int peer) {
-    if (!has_used(peer)) links_[peer] = engine_.endpoint().link_to(contacts_[peer].card);
+    if (!has_used(peer)) links_[peer] = engine_.endpoint().link_to(contacts_[peer].card, mailbox_);
     return *links_[peer];
   }
 

@@ -27,10 +27,8 @@ inline constexpr int kDataTypes = 12;
 enum class ReduceOp : uint8_t { kSum, kProd, kMax, kMin, kAvg };
 inline constexpr int kReduceOps = 5;
 
-constexpr size_t size_of(DataType type) {
-  constexpr std::array<uint8_t, kDataTypes> kSizes = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1};
-  return kSizes[static_cast<size_t>(type)];
-}
+inline constexpr std::array<uint8_t, kDataTypes> kElementSizes = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1};
+constexpr size_t size_of(DataType type) { return kElementSizes[static_cast<size_t>(type)]; }
 
 constexpr bool is_float(DataType type) { return type >= DataType::kFloat16; }
 

@@ -5,6 +5,12 @@ NET_OBJECTS := $(call objects_of,$(call sources_in,net)) $(BASE_OBJECTS)
 COLLECTIVES_OBJECTS := $(sort $(call objects_of,$(call sources_in,collectives)) $(KERNELS_OBJECTS) $(NET_OBJECTS))
 PLUGIN_OBJECTS := $(call objects_of,$(call sources_in,plugin)) $(COLLECTIVES_OBJECTS)
 
+# A small all-reduce passes through a dozen files of these two layers, and is a tenth faster if they are inlined.
+ifeq ($(SANITIZE),)
+$(BUILD)/obj/net/%.o $(BUILD)/obj/collectives/%.o: FILE_FLAGS += -flto -O3 --param max-inline-insns-auto=120 --param max-inline-insns-single=300
+ALL_LDFLAGS += -flto=auto
+endif
+
 LIBRARY := $(BUILD)/lib/libnccl-net-sennit.so
 LIBRARY_LINKS := $(addprefix $(BUILD)/lib/,libsennit.so $(foreach kind,tuner env profiler,libnccl-$(kind)-sennit.so))
 # What a program in $(BUILD)/bin or $(BUILD)/tests adds to LIBS to use the library.

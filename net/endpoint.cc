@@ -48,15 +48,9 @@ class Endpoint::Core final : public Driven {
   }
 
   bool settle() override {
-    bool moved = false;
-    do {
-      moved |= site.completions.any_due() || !site.stirred.empty() || !site.notices.empty();
-      // A peer's last notice tells why it left, so it goes before the failures that its leaving caused.
-      site.completions.run(!site.notices.empty());
-      if (!site.notices.empty()) deliver_notices();
-      if (!site.stirred.empty()) pump_links();
-    } while (site.completions.any_due());
-    return moved;
+    bool due = site.completions.any_due() || !site.stirred.empty() || !site.notices.empty();
+    if (due) run_what_is_due();
+    return due;
   }
 
   void tick(Time now) override {
@@ -114,6 +108,16 @@ class Endpoint::Core final : public Driven {
   Mailbox* mailbox_at(uint32_t number) const {
     auto found = site.mailboxes.find(number);
     return found != site.mailboxes.end() ? found->second : nullptr;
+  }
+
+  // Kept out of line, so that an idle pass costs three comparisons.
+  [[gnu::noinline]] void run_what_is_due() {
+    do {
+      // A peer's last notice tells why it left, so it goes before the failures that its leaving caused.
+      site.completions.run(!site.notices.empty());
+      if (!site.notices.empty()) deliver_notices();
+      if (!site.stirred.empty()) pump_links();
+    } while (site.completions.any_due());
   }
 
   void deliver_notices() {
@@ -205,7 +209,9 @@ void Endpoint::close(uint32_t mailbox) {
   core_->for_each_link([&](Link& link) { link.purge(mailbox); });
 }
 
-std::shared_ptr<Link> Endpoint::link_to(const Card& peer) { return core_->switchboard.link_to(peer); }
+std::shared_ptr<Link> Endpoint::link_to(const Card& peer, uint32_t reader) {
+  return core_->switchboard.link_to(peer, reader);
+}
 
 const Error* Endpoint::failure_of(const Link& link) const { return link.failure(); }
 bool Endpoint::connected(const Link& link) const { return link.connected(); }

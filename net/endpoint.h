@@ -61,8 +61,9 @@ class Endpoint {
   void close(uint32_t mailbox);
 
   // The link to that endpoint. It connects on first use, in the background; transfers can be posted at once.
+  // If the peer has sent to the mailbox `reader` and gone, it is the failed link, which still has the message.
   // No copy of the pointer may outlive this endpoint.
-  std::shared_ptr<Link> link_to(const Card& peer);
+  std::shared_ptr<Link> link_to(const Card& peer, uint32_t reader = 0);
 
   // Null while the link lives.
   const Error* failure_of(const Link& link) const;

@@ -102,6 +102,9 @@ class Receive : public Transfer {
   // visible only after all earlier words of its 128-byte line.
   bool ordered = false;
 
+  // The message will probably be small, so no grant goes ahead. If it is large after all, it waits a round trip.
+  bool likely_small = false;
+
   uint64_t bytes_moved() const { return landed_; }
 
   // Offers the whole message while it lies in a transport's memory. Return true to skip the copy into `data`.

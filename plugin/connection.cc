@@ -13,6 +13,9 @@ namespace {
 
 constexpr uint32_t kMessageTag = 0;
 constexpr uint32_t kWelcomeTag = 1;
+// NCCL posts whole slots whatever the message. While messages are this small, granting each slot would double the
+// packets.
+constexpr uint64_t kSmallEnoughForCredit = uint64_t{128} << 10;
 constexpr Duration kLateEnoughToLog = std::chrono::seconds(60);
 // Only whole messages count as progress, so a timeout also allows for moving them at this rate.
 constexpr double kSlowestBytesPerSecond = 10e6;
@@ -43,7 +46,6 @@ template <class M, class W>
 void Connection<M, W>::meet(std::shared_ptr<net::Link> link, uint32_t peer_mailbox) {
   link_ = std::move(link);
   peer_mailbox_ = peer_mailbox;
-  if constexpr (std::is_same_v<W, net::Send>) welcome_.priority = INT_MAX;
   start(welcome_, 0, kWelcomeTag);
 }
 
@@ -121,6 +123,7 @@ template <class M, class W>
 std::optional<size_t> Connection<M, W>::Slot::test() {
   if (this->connection->advance(this->state) != State::kDone) return std::nullopt;
   size_t moved = this->size;
+  this->connection->last_size_.store(moved, std::memory_order_relaxed);
   this->state.store(State::kFree, std::memory_order_release);
   return moved;
 }
@@ -209,6 +212,7 @@ Request* Receiver::receive(void* data, size_t capacity, const Region* registrati
   if (slot == nullptr) return nullptr;
   slot->data = static_cast<std::byte*>(data);
   slot->capacity = capacity;
+  slot->likely_small = last_size() <= kSmallEnoughForCredit;
   slot->ordered = !(unmarked && trusts_marks_);
   return post(*slot, Region::of(data, capacity), registration);
 }

@@ -59,6 +59,7 @@ class Connection : public Comm, protected net::Mailbox {
   Engine& engine() const { return *engine_; }
   net::Endpoint& endpoint() const { return endpoint_; }
   uint32_t mailbox() const { return mailbox_; }
+  uint64_t last_size() const { return last_size_; }
   bool has_peer() const { return link_ != nullptr; }
 
  private:
@@ -82,6 +83,7 @@ class Connection : public Comm, protected net::Mailbox {
   uint32_t sequence_ = 0;
   std::optional<Error> failure_;  // the first; written once, before any state shows kFailed
 
+  std::atomic<uint64_t> last_size_{0};  // of the latest message that test has reported
   int open_ = 0;
   bool moved_ = false;  // since the last tick
   bool logged_late_ = false;

@@ -21,8 +21,8 @@ struct Rule {
 
 // What goes to CollNet. Everything else is kept off it. A collective may have several rows.
 constexpr std::array kRules = {
-    // NCCL pads a smaller all-reduce to 32 KiB.
-    Rule{Function::kAllReduce, 2, 16 * kKiB, SIZE_MAX},
+    // NCCL pads an all-reduce to 32 KiB, and below this size its tree is faster than that.
+    Rule{Function::kAllReduce, 2, 2 * kKiB, SIZE_MAX},
     // These save hops but no bytes. NCCL hands them over in rank order, so beyond one window of calls the owners take
     // turns, where the ring keeps every link busy.
     Rule{Function::kAllGather, 2, 0, 256 * kKiB},

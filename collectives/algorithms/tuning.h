@@ -26,7 +26,7 @@ struct LinkTuning {
 // nothing reports it.
 constexpr std::array<LinkTuning, 3> kLinks = {{
     {0.15, 0.3, 5000, true, 64 * kKiB, 4, 256 * kKiB},
-    {5, 5, 3000, false, 256 * kKiB, 4, 1 * kMiB},
+    {5, 5, 3000, false, 256 * kKiB, 2, 1 * kMiB},
     {5, 150, 3000, false, 256 * kKiB, 2, 8 * kMiB},
 }};
 

@@ -20,7 +20,8 @@ void Attempt::guarded(Step step) {
     step();
   } catch (const Unanswered& unanswered) {
     int code = unanswered.code();
-    bool local = code == EMFILE || code == ENFILE;
+    bool lacks_family = route_.remote.is_loopback() && (code == EADDRNOTAVAIL || code == EAFNOSUPPORT);
+    bool local = code == EMFILE || code == ENFILE || lacks_family;
     end(local                  ? Outcome::kImpossible
         : code == ECONNREFUSED ? Outcome::kRefused
                                : Outcome::kUnanswered,

@@ -127,10 +127,13 @@ void Dialler::judge(const Candidate& candidate) {
   bool refused = candidate.last == Outcome::kRefused;
   bool hopeless = std::ranges::all_of(
       candidates_, [](const Candidate& c) { return c.last == Outcome::kRefused || c.last == Outcome::kImpossible; });
-  if (refused && known_address_ && (hopeless || known_address_->same_address(candidate.route.remote))) {
+  if (std::ranges::all_of(candidates_, [](const Candidate& c) { return c.last == Outcome::kImpossible; })) {
+    return link_->fail(Fault::kSystem, text("cannot connect by {}", candidates_.front().trouble));
+  }
+  if (known_address_ && (hopeless || (refused && known_address_->same_address(candidate.route.remote)))) {
     return link_->fail(Fault::kPeerLost, "its process has ended");
   }
-  if (hopeless && (rounds_ >= kRoundsOfRefusal || !refused)) {
+  if (hopeless && rounds_ >= kRoundsOfRefusal) {
     return link_->fail(Fault::kPeerLost, text("cannot connect: {}", troubles()));
   }
   if (candidate.route.shared_memory && candidate.last == Outcome::kImpossible) {

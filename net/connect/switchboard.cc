@@ -168,7 +168,13 @@ Dialler& Switchboard::new_link(const Card& peer) {
   return dialler;
 }
 
-std::shared_ptr<Link> Switchboard::link_to(const Card& peer) {
+std::shared_ptr<Link> Switchboard::link_to(const Card& peer, uint32_t reader) {
+  for (const auto& dialler : diallers_) {
+    const std::shared_ptr<Link>& link = dialler->link();
+    if (reader != 0 && link->failure() != nullptr && link->peer().id == peer.id && link->holds_message_for(reader)) {
+      return link;
+    }
+  }
   Dialler* dialler = living(peer.id);
   return (dialler != nullptr ? *dialler : new_link(peer)).link();
 }
@@ -186,6 +192,7 @@ void Switchboard::tick(Time now) {
   // The table is always a link's last owner, so that it is destroyed under the lock.
   std::erase_if(diallers_, [&](const std::unique_ptr<Dialler>& dialler) {
     if (dialler->link()->failure() == nullptr || dialler->link().use_count() > 1) return false;
+    if (dialler->link()->holds_message_for(0)) return false;
     auto listed = by_peer_.find(dialler->link()->peer().id);
     if (listed != by_peer_.end() && listed->second == dialler.get()) by_peer_.erase(listed);
     return true;

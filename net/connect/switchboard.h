@@ -18,8 +18,8 @@ class Switchboard {
 
   const Card& card() const { return card_; }
 
-  // Makes the link if there is none, or only a failed one.
-  std::shared_ptr<Link> link_to(const Card& peer);
+  // Makes the link if there is none, or only a failed one that holds nothing for the mailbox `reader`.
+  std::shared_ptr<Link> link_to(const Card& peer, uint32_t reader);
   const std::vector<std::unique_ptr<Dialler>>& diallers() const { return diallers_; }
 
   // Dials for a link that needs a rail.

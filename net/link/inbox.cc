@@ -40,7 +40,7 @@ void Inbox::post(Receive& receive) {
   posted_.insert(receive);
   Early* early = early_.find(receive.key);
   if (early == nullptr) {
-    if (receive.capacity > kSmallMessage) grant(receive);
+    if (receive.capacity > kSmallMessage && !receive.likely_small) grant(receive);
     return;
   }
   if (early->header.kind == Kind::kAsk) {

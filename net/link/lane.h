@@ -41,6 +41,7 @@ class Lane final : public RailSink {
 
   // Sends heartbeats and late acknowledgements. Returns for how long nothing has arrived.
   Duration tick(Duration elapsed, Duration heartbeat);
+  void forgive_silence() { silence_ = {}; }
 
   void on_frame(const Header& header, const std::byte* payload) override;
   void begin_frame(const Header& header) override;

@@ -96,7 +96,8 @@ std::vector<Header> Link::unmatched() const {
 void Link::pump() {
   if (primary_ == nullptr) return;
   pump_signals();
-  while (pump_one_frame()) {
+  // An urgent frame does not wait for a lowly one whose turn it is, but which cannot go yet.
+  while (pump_one_frame(true) || pump_one_frame(false)) {
   }
   pump_signals();
   if (credit_due()) primary_->pulse();
@@ -122,9 +123,9 @@ Lane* Link::lane_for(const Send& send, size_t length) {
   return best;
 }
 
-bool Link::pump_one_frame() {
+bool Link::pump_one_frame(bool fair) {
   size_t limit = primary_->traits().max_payload;
-  Send* send = outbox_.next(limit);
+  Send* send = outbox_.next(limit, fair);
   if (send == nullptr) return false;
   bool lossless = primary_->traits().lossless;
   bool paced = !lossless && urgency::outranks(send->priority);
@@ -137,7 +138,7 @@ bool Link::pump_one_frame() {
       return false;
     }
     limit = std::min(limit, std::max(pacer_.frame_limit(), send->size <= kSmallMessage ? kSmallMessage : 0));
-    if (outbox_.next(limit) != send) return true;
+    if (outbox_.next(limit, fair) != send) return true;
   }
   Lane* lane = lane_for(*send, Outbox::next_length(*send, limit));
   if (lane == nullptr) return false;

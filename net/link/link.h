@@ -49,6 +49,8 @@ class Link final : public ListNode<>, public std::enable_shared_from_this<Link>,
   void notify(uint32_t mailbox, std::span<const std::byte> notice);
   void purge(uint32_t mailbox);
   std::vector<Header> unmatched() const;
+  // Whether a whole message has arrived for that mailbox, or for any if it is 0, and waits for its receive.
+  bool holds_message_for(uint32_t mailbox) const;
 
   // Hands the rails what they will take.
   void pump();
@@ -95,7 +97,7 @@ class Link final : public ListNode<>, public std::enable_shared_from_this<Link>,
   bool failing_over() const;
 
   void pump_signals();
-  bool pump_one_frame();
+  bool pump_one_frame(bool fair);
   Lane* lane_for(const Send& send, size_t length);
   void on_signal(const Header& header, const std::byte* payload);
   void fence(uint64_t epoch, uint32_t received);

@@ -48,6 +48,11 @@ void Link::on_broken(Lane& lane, const std::string& reason) {
   if (lane.traits().lossless) return fail(Fault::kPeerLost, reason);
   if (!peer_leaving_) log(LogLevel::kDebug, "a stream to {} broke: {}", describe(), reason);
   silence_reason_ = reason;
+  // Fences that were lost with it cannot wait for its own fence: the peer's might be waiting for them.
+  List<Frame>& frames = lane.unacknowledged();
+  for (Frame* frame = frames.first(); frame != nullptr; frame = frames.after(*frame)) {
+    if (frame->header.kind == Kind::kFence) signal(frame->header, nullptr, true);
+  }
   fence(lane.epoch(), lane.received());
 }
 
@@ -102,6 +107,8 @@ void Link::tick(Duration elapsed) {
 }
 
 void Link::watch_lanes(Duration elapsed) {
+  // Silence that all lanes shared, while the peer was stopped or the network was down, counts against none of them.
+  bool all_were_silent = silence_ > 2 * mine_.heartbeat;
   silence_ = connected() || needs_rail() ? silence_ + elapsed : Duration();
   Lane* quietest = nullptr;
   Duration longest{};
@@ -111,7 +118,9 @@ void Link::watch_lanes(Duration elapsed) {
     silence_ = std::min(silence_, silence);
     if (silence >= longest) std::tie(quietest, longest) = std::pair(lane.get(), silence);
   }
-  if (quietest != nullptr && longest - silence_ > kMissedHeartbeats * mine_.heartbeat) {
+  if (all_were_silent && silence_ == Duration()) {
+    for (const auto& lane : lanes_) lane->forgive_silence();
+  } else if (quietest != nullptr && longest - silence_ > kMissedHeartbeats * mine_.heartbeat) {
     log(LogLevel::kWarn, "{} is silent on {}; carrying on without that stream", theirs_.name,
         quietest->rail().describe());
     on_broken(*quietest, "it went silent");
@@ -128,6 +137,12 @@ void Link::probe() {
   std::ranges::sort(mailboxes);
   mailboxes.erase(std::unique(mailboxes.begin(), mailboxes.end()), mailboxes.end());
   for (uint32_t mailbox : mailboxes) signal({.kind = Kind::kProbe, .to = mailbox}, nullptr, true);
+}
+
+bool Link::holds_message_for(uint32_t mailbox) const {
+  return std::ranges::any_of(unmatched(), [&](const Header& header) {
+    return header.kind == Kind::kData && (mailbox == 0 || header.to == mailbox);
+  });
 }
 
 bool Link::undelivered() const {

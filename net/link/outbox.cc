@@ -56,9 +56,10 @@ Send* Outbox::longest_waiting() const {
   return oldest;
 }
 
-Send* Outbox::next(size_t frame_limit) {
+Send* Outbox::next(size_t frame_limit, bool fair) {
   while (!queue_.empty()) {
-    Send& send = frames_ % kFairTurn == kFairTurn - 1 ? *longest_waiting() : *queue_.first();
+    turn_of_ = frames_since_fair_turn_ + 1 >= kFairTurn ? longest_waiting() : nullptr;
+    Send& send = fair && turn_of_ != nullptr ? *turn_of_ : *queue_.first();
     if (send.granted_ || (send.size <= frame_limit && has_credit(send))) return &send;
     List<Send>::remove(send);
     ask(send);
@@ -81,7 +82,7 @@ Outbox::Piece Outbox::cut(Send& send, size_t frame_limit) {
   } else {
     piece.header = take_whole(send);
   }
-  ++frames_;
+  frames_since_fair_turn_ = &send == turn_of_ ? 0 : frames_since_fair_turn_ + 1;
   send.started_ = true;
   send.framed_ += piece.header.length;
   if (send.framed_ == send.size) List<Send>::remove(send);

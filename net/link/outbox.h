@@ -38,7 +38,8 @@ class Outbox {
   void cancel(Send& send);
 
   // The send whose turn it is, given that frames carry at most `frame_limit` bytes. Null if none can go.
-  Send* next(size_t frame_limit);
+  // Without `fair` it is the most urgent one, even on the turn of the one that has waited longest.
+  Send* next(size_t frame_limit, bool fair);
   static size_t next_length(const Send& send, size_t frame_limit) {
     return std::min<uint64_t>(send.size - send.framed_, frame_limit);
   }
@@ -85,7 +86,8 @@ class Outbox {
   uint32_t spent_ = 0;
   uint32_t freed_ = 0;
   uint64_t arrivals_ = 0;
-  unsigned frames_ = 0;
+  unsigned frames_since_fair_turn_ = 0;
+  Send* turn_of_ = nullptr;  // as of the latest call of next
 };
 
 }  // namespace sennit::net

@@ -9,7 +9,8 @@ namespace sennit::net {
 namespace {
 
 constexpr auto kMemory = std::chrono::seconds(10);
-constexpr auto kQueueDelay = std::chrono::microseconds(3000);
+// Among four hosts at 1 Gbit/s, 3 ms doubled an urgent call's time and carried a tenth less.
+constexpr auto kQueueDelay = std::chrono::microseconds(500);
 constexpr uint64_t kLeastWindow = uint64_t{64} << 10;
 constexpr uint64_t kMostWindow = uint64_t{1} << 30;
 

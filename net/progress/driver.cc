@@ -20,6 +20,8 @@ using std::chrono::milliseconds;
 // A waiter looks this many times before it starts to yield, and yields for this long before it sleeps.
 constexpr unsigned kSpinPasses = 256;
 constexpr auto kSpinTime = microseconds(1000);
+// The first looks come without a pause, which is a tenth of a small all-reduce's time.
+constexpr unsigned kEagerPasses = 32;
 
 // How soon the background thread notices that the callers have gone, with and without work left behind.
 constexpr auto kShortRest = milliseconds(1);
@@ -166,7 +168,7 @@ void Driver::lead(Lock& lock, const bool& done) {
       visited_.store(true, kRelaxed);
       if (contenders_.load(kRelaxed) > 0 && !done) let_others_in(lock);
     } else if (++idle_passes < kSpinPasses && !crowded_ && !poller_.makes_system_calls()) {
-      relax();
+      if (idle_passes > kEagerPasses) relax();
     } else if (Time now = Clock::now(); now < sleep_at) {
       sleep_at = std::min(sleep_at, now + kSpinTime);
       let_others_in(lock);

@@ -4,7 +4,9 @@
 
 #include <array>
 
+#include "base/clock.h"
 #include "base/error.h"
+#include "base/thread.h"
 
 namespace sennit::net {
 
@@ -59,7 +61,18 @@ void Poller::run_batch() {
   for (Chore* chore : batch_) chore->finish();
 }
 
+// A peer that publishes a frame and then looks whether this end sleeps uses no fence, which would cost a quarter of a
+// small all-reduce. So its frame may show only just after this end has armed, and a second look comes long after any
+// store buffer has drained. Were even that too early, the next tick would find the frame.
 bool Poller::arm() {
+  constexpr auto kDrainTime = std::chrono::microseconds(3);
+  if (!arm_spinners()) return false;
+  if (spinners_.empty()) return true;
+  for (Time end = Clock::now() + kDrainTime; Clock::now() < end;) relax();
+  return arm_spinners();
+}
+
+bool Poller::arm_spinners() {
   bool idle = chores_.empty();
   for (Spinner* spinner = spinners_.first(); spinner != nullptr; spinner = spinners_.after(*spinner)) {
     idle &= spinner->arm();

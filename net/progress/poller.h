@@ -90,6 +90,7 @@ class Poller {
   friend class Watch;
   static constexpr unsigned kRarePasses = 512;
 
+  bool arm_spinners();
   bool poll_descriptors();
   void run_batch();
 

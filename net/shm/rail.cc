@@ -9,18 +9,11 @@
 namespace sennit::net::shm {
 namespace {
 
-constexpr size_t kRingBytes = size_t{512} << 10;
-constexpr size_t kSmallRingBytes = size_t{256} << 10;
-constexpr size_t kPeersWithFullRings = 16;
-
-// Orders a store before a later load. ThreadSanitizer knows no fences, and does not follow shared mappings anyway.
-void store_load_fence() {
-#ifndef __SANITIZE_THREAD__
-  std::atomic_thread_fence(std::memory_order_seq_cst);
-#else
-  static std::atomic<int> barrier;
-  ++barrier;
-#endif
+// A ring is fastest if a line has left the reader's own cache before it is written again. Many peers cannot all have
+// that much, and together they turn the cache over anyway.
+size_t ring_bytes_for(size_t peers) {
+  if (peers <= 2) return size_t{2} << 20;
+  return peers <= 16 ? size_t{512} << 10 : size_t{256} << 10;
 }
 
 uint32_t ring_bytes_of(const Segment& memory) { return static_cast<uint32_t>(memory.size() / 2 - sizeof(RingHead)); }
@@ -78,9 +71,8 @@ class ShmRail final : public Rail, public Spinner {
 
   bool arm() override {
     if (sink_ == nullptr) return true;
-    in_.head().reader_asleep.store(true, std::memory_order_relaxed);
-    if (wanted_) out_.head().writer_asleep.store(true, std::memory_order_relaxed);
-    store_load_fence();
+    in_.head().reader_asleep.store(true);
+    if (wanted_) out_.head().writer_asleep.store(true);
     return !in_.readable() && !has_wanted_room();
   }
 
@@ -99,15 +91,15 @@ class ShmRail final : public Rail, public Spinner {
       sink_->on_broken("its shared memory is damaged");
       return true;
     }
-    sink_->on_frame(header, in_.payload_of(header.length));
-    uint32_t read = in_.release(header.length);
-    // A writer waits only for a full ring, so among small frames an occasional look is enough.
-    if (!Ring::inline_payload(header.length) || read % (kCells / 4) == 0) wake(in_.head().writer_asleep);
+    sink_->on_frame(header, in_.payload_of(header));
+    in_.release(header.length);
+    wake(in_.head().writer_asleep);
     return true;
   }
 
+  // There is no fence between the store that the peer waits for and this load; Poller::arm allows for that.
   void wake(std::atomic<bool>& asleep) {
-    store_load_fence();
+    std::atomic_signal_fence(std::memory_order_seq_cst);
     if (asleep.load(std::memory_order_relaxed) && asleep.exchange(false) && bell_) {
       send(bell_.get(), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
     }
@@ -134,7 +126,7 @@ class ShmRail final : public Rail, public Spinner {
 }  // namespace
 
 Descriptor create_memory(size_t peers_so_far) {
-  return Segment::create(2 * (sizeof(RingHead) + (peers_so_far < kPeersWithFullRings ? kRingBytes : kSmallRingBytes)));
+  return Segment::create(2 * (sizeof(RingHead) + ring_bytes_for(peers_so_far)));
 }
 
 std::unique_ptr<Segment> map_memory(const Descriptor& memory) {

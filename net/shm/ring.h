@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <cstring>
+#include <tuple>
 
 #include "net/frame.h"
 
@@ -49,11 +50,12 @@ class Ring {
   }
 
   void write(const Header& header, const std::byte* payload) {
-    if (header.length > 0) std::memcpy(payload_of(header.length), payload, header.length);
     Header& shared = cell().header;
-    constexpr size_t kRest = offsetof(Header, ack);
+    if (header.length > 0) copy_payload(payload_of(header), payload, header.length);
+    constexpr size_t kMiddle = offsetof(Header, ack);
     std::memcpy(static_cast<void*>(&shared), &header, offsetof(Header, number));
-    std::memcpy(&shared.ack, reinterpret_cast<const std::byte*>(&header) + kRest, sizeof header - kRest);
+    std::memcpy(&shared.ack, reinterpret_cast<const std::byte*>(&header) + kMiddle, kTail - kMiddle);
+    if (!is_tiny(header)) std::tie(shared.offset, shared.total) = std::tie(header.offset, header.total);
     next_ = after(header.length);
     std::atomic_ref(shared.number).store(next_.cell, std::memory_order_release);
   }
@@ -63,18 +65,39 @@ class Ring {
     __builtin_prefetch(cell().payload.data());
     return std::atomic_ref(cell().header.number).load(std::memory_order_acquire) == next_.cell + 1;
   }
-  Header header() const { return cell().header; }
-  std::byte* payload_of(size_t length) const {
+  Header header() const {
+    Header header = cell().header;
+    if (is_tiny(header)) std::tie(header.offset, header.total) = std::pair(0, header.length);
+    return header;
+  }
+  std::byte* payload_of(const Header& header) const {
+    size_t length = header.length;
+    if (is_tiny(header)) return reinterpret_cast<std::byte*>(&cell()) + kTail;
     return inline_payload(length) ? cell().payload.data() : bytes_ + (start_of(length) & (size_ - 1));
   }
-  // Returns how many frames have been read.
-  uint32_t release(size_t length) {
-    next_ = after(length);
-    head_->taken.store(next_, std::memory_order_release);
-    return next_.cell;
+  void release(size_t length) {
+    Position next = after(length);
+    head_->taken.store(next, std::memory_order_release);
+    next_ = next;
   }
 
  private:
+  // A whole message needs no offset and total, so the smallest ride in their place, in the header's own cache line.
+  static constexpr size_t kTail = offsetof(Header, offset);
+  static bool is_tiny(const Header& header) { return header.has(kEager) && header.length <= sizeof header - kTail; }
+
+  // A large payload mostly comes from main memory, where four places read side by side arrive sooner than one.
+  static void copy_payload(std::byte* to, const std::byte* from, size_t length) {
+    constexpr size_t kPlaces = 4;
+    constexpr size_t kLine = 64;
+    size_t part = length >= kSmallMessage / 4 ? length / (kPlaces * kLine) * kLine : 0;
+    for (size_t at = 0; at < part; at += kLine) {
+      for (size_t place = 0; place < kPlaces; ++place)
+        std::memcpy(to + place * part + at, from + place * part + at, kLine);
+    }
+    std::memcpy(to + kPlaces * part, from + kPlaces * part, length - kPlaces * part);
+  }
+
   Cell& cell() const { return head_->cells[next_.cell % kCells]; }
 
   uint32_t start_of(size_t length) const {

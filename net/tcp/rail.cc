@@ -26,6 +26,11 @@ class TcpRail final : public Rail {
     setsockopt(watch_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
     setsockopt(watch_.get(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &kUnsentLimit, sizeof kUnsentLimit);
     std::optional<IpAddress> peer = peer_address(watch_.get());
+    // Loopback has no congestion, so a system default that paces, such as BBR, only costs time. Reno is always there.
+    constexpr std::string_view kPlainest = "reno";
+    if (peer && peer->is_loopback()) {
+      setsockopt(watch_.get(), IPPROTO_TCP, TCP_CONGESTION, kPlainest.data(), kPlainest.size());
+    }
     description_ = peer ? text("tcp ({})", peer->to_string()) : "tcp";
   }
 
