@@ -2,6 +2,9 @@
 
 namespace sennit {
 
+// The analyzer cannot follow a node that unlinks itself through its neighbours.
+// NOLINTBEGIN(clang-analyzer-cplusplus.NewDelete,clang-analyzer-core.NullDereference)
+
 // A base class that makes an object a member of at most one List<T, Tag>. It leaves the list when destroyed.
 template <class Tag = void>
 class ListNode {
@@ -69,5 +72,7 @@ class List {
 
   Node head_;
 };
+
+// NOLINTEND(clang-analyzer-cplusplus.NewDelete,clang-analyzer-core.NullDereference)
 
 }  // namespace sennit

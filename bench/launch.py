@@ -72,7 +72,9 @@ class Launcher:
 
     def hosts(self, count: int, links: Sequence[str], command: Sequence[str], variables: Variables) -> str:
         rig = [sys.executable, str(ROOT / "tests/rig/hosts"), "--count", str(count), *links, "--", *command]
-        return self._run(rig, [{"NCCL_SOCKET_IFNAME": "eth0", **variables}], NAMESPACES_NOT_PERMITTED)
+        return self._run(
+            rig, [{"NCCL_SOCKET_IFNAME": "eth0", "NCCL_IB_DISABLE": "1", **variables}], NAMESPACES_NOT_PERMITTED
+        )
 
     def _run(self, command: Sequence[str], each: Sequence[Variables], skip_status: int = 0) -> str:
         shown = shlex.join([*(f"{name}={value}" for name, value in each[0].items()), *command])

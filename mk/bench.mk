@@ -12,17 +12,19 @@ $(BUILD)/bench/sweep_gloo: private LIBS = -lgloo
 $(BUILD)/bench/sweep_mpi: private LIBS = $(shell pkg-config --libs ompi-c)
 $(BENCH_OF_SENNIT): private LIBS = $(LINK_LIBRARY)
 $(BENCH_OF_SENNIT): | library
+$(call objects_of,$(wildcard bench/programs/*.cc)): mk/bench.mk
 $(BENCH_SWEEPS): $(call objects_of,bench/programs/sweep.cc)
 
 $(BENCH_PROGRAMS): $(BUILD)/bench/%: $(BUILD)/obj/bench/programs/%.o $(BENCH_START)
 	$(link_program)
 
+# Without CUDA's headers this does not build, and its cases are reported as skipped.
 NCCL_ON_CPU ?= ../shared/nccl-on-cpu
 
 .PHONY: bench bench-programs
 bench-programs: $(BENCH_PROGRAMS) $(BUILD)/bench/kernels $(BUILD)/bin/all_reduce_perf
 ifneq ($(wildcard $(NCCL_ON_CPU)/Makefile),)
-	@$(MAKE) -s -C $(NCCL_ON_CPU) OUT=$(abspath $(BUILD))/nccl-on-cpu
+	-@$(MAKE) -s -C $(NCCL_ON_CPU) OUT=$(abspath $(BUILD))/nccl-on-cpu
 endif
 
 bench: deps-bench

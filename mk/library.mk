@@ -8,6 +8,7 @@ PLUGIN_OBJECTS := $(call objects_of,$(call sources_in,plugin)) $(COLLECTIVES_OBJ
 # A small all-reduce passes through a dozen files of these two layers, and is a tenth faster if they are inlined.
 ifeq ($(SANITIZE),)
 $(BUILD)/obj/net/%.o $(BUILD)/obj/collectives/%.o: FILE_FLAGS += -flto -O3 --param max-inline-insns-auto=120 --param max-inline-insns-single=300
+$(call objects_of,$(call sources_in,net collectives)): mk/library.mk
 ALL_LDFLAGS += -flto=auto
 endif
 

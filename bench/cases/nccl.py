@@ -1,6 +1,7 @@
 """Real NCCL under nccl-on-cpu: its own Socket transport against sennit's net, alone and with CollNet."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from bench import parsers
@@ -15,6 +16,7 @@ NET, COLLNET, SOCKET = "sennit's net", "sennit with CollNet", "NCCL's Socket"
 NET_OVER_SOCKET, COLLNET_OVER_SOCKET = speed_up(NET, SOCKET), speed_up(COLLNET, SOCKET)
 OWN_SOCKET = {"NCCL_NET": "Socket", "NCCL_NET_PLUGIN": "none"}
 DELAYED_SIZE = 64 * KIB
+COLLNET_FROM = 2 * KIB
 
 Start = Callable[[Variables, Sequence[int], bool], dict[int, parsers.Timing]]
 
@@ -75,13 +77,14 @@ def measure_delayed(run: Run) -> list[Series]:
 
 def fallback(series: Sequence[Series]) -> str:
     """NCCL drops CollNet in silence, and only the algorithm shows it."""
-    return "" if any(one.name == COLLNET and "collnet" in one.note.lower() for one in series) else "CollNet never ran"
+    ran = ["collnet" in one.note.lower() for one in series if one.name == COLLNET and one.size >= COLLNET_FROM]
+    return "" if ran and all(ran) else "CollNet did not run where the tuner asks for it"
 
 
 def judge_pair(series: Sequence[Series]) -> list[Verdict]:
     return [
         never_below(0.95, "the net alone over Socket", series, NET_OVER_SOCKET),
-        never_below(0.95, "with CollNet over Socket", series, COLLNET_OVER_SOCKET),
+        replace(never_below(0.95, "with CollNet over Socket", series, COLLNET_OVER_SOCKET), fault=fallback(series)),
     ]
 
 

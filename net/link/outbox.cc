@@ -57,9 +57,9 @@ Send* Outbox::longest_waiting() const {
 }
 
 Send* Outbox::next(size_t frame_limit, bool fair) {
-  while (!queue_.empty()) {
+  while (Send* most_urgent = queue_.first()) {
     turn_of_ = frames_since_fair_turn_ + 1 >= kFairTurn ? longest_waiting() : nullptr;
-    Send& send = fair && turn_of_ != nullptr ? *turn_of_ : *queue_.first();
+    Send& send = fair && turn_of_ != nullptr ? *turn_of_ : *most_urgent;
     if (send.granted_ || (send.size <= frame_limit && has_credit(send))) return &send;
     List<Send>::remove(send);
     ask(send);

@@ -128,9 +128,9 @@ def test_net_and_tuner_alone_serve_a_collective(nccl, collective):
 
 @pytest.mark.parametrize("ranks", RANKS)
 def test_the_tuner_sends_all_but_small_all_reduces_to_collnet(nccl, ranks):
-    run = nccl(COLLNET | transport_for(ranks), f"--ranks {ranks} 4 100001 1M {LARGE}")
+    run = nccl(COLLNET | transport_for(ranks), f"--ranks {ranks} 4 2K 100001 1M {LARGE}")
     assert run.families[0] in ("Ring", "Tree")
-    assert run.algorithms[1:] == [CHAIN] * 3
+    assert run.algorithms[1:] == [CHAIN] * 4
     assert "carried nothing" not in run.log
 
 
@@ -160,7 +160,7 @@ def test_the_tuner_sends_only_small_gathers_and_scatters_to_collnet(nccl, collec
     assert nccl(COLLNET, f"--ranks 4 --nvswitch --op {collective} 32K 4M").families == ["CollNetDirect", "Ring"]
 
 
-@pytest.mark.parametrize("ranks", RANKS if FULL else [3])
+@pytest.mark.parametrize("ranks", RANKS)
 def test_several_communicators_run_at_once(nccl, ranks):
     run = nccl(COLLNET | transport_for(ranks), f"--ranks {ranks} --comms 3 4 100K 2M")
     assert run.families[0] in ("Ring", "Tree")
@@ -184,7 +184,7 @@ def test_the_profiler_loads(nccl):
     assert re.search(r"PROFILER/Plugin: Loaded sennit", run.log)
 
 
-@pytest.mark.parametrize("ranks", RANKS if FULL else [3])
+@pytest.mark.parametrize("ranks", RANKS)
 def test_the_env_plugin_alone_turns_everything_on(nccl, ranks):
     run = nccl({"NCCL_ENV_PLUGIN": str(LIBRARY), "LD_LIBRARY_PATH": ""}, f"--ranks {ranks} 4 1M")
     assert run.families[0] in ("Ring", "Tree")

@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <random>
@@ -42,13 +43,16 @@ size_t count_streams(const Pair& pair) {
   return streams_of(pair).size();
 }
 
-// Resets one stream, which loses whatever its buffers hold.
-bool cut_a_stream(const Pair& pair, std::mt19937& random) {
+// Resets streams, which loses whatever their buffers hold.
+bool cut_streams(const Pair& pair, std::mt19937& random, size_t count) {
   auto first = pair.a->endpoint->lock();
   auto second = pair.b->endpoint->lock();
   std::vector<int> streams = streams_of(pair);
   sockaddr nowhere{.sa_family = AF_UNSPEC, .sa_data = {}};
-  return !streams.empty() && connect(streams[random() % streams.size()], &nowhere, sizeof nowhere) == 0;
+  std::ranges::shuffle(streams, random);
+  return streams.size() >= count && std::ranges::all_of(std::span(streams).first(count), [&](int stream) {
+           return connect(stream, &nowhere, sizeof nowhere) == 0;
+         });
 }
 
 Descriptor call(const Card& card) {
@@ -117,13 +121,59 @@ TEST(Connection, BrokenStreamsLoseNothingAndDoubleNothing) {
         size_t size = random() % (size_t{2} << (random() % 21));
         expected.emplace_back(to, &to->receive(id, size), size);
         from->send(id, size);
-        if (random() % 6 == 0) cuts += static_cast<int>(cut_a_stream(pair, random));
+        if (random() % 6 == 0) cuts += static_cast<int>(cut_streams(pair, random, 1));
       }
       for (auto [to, receive, size] : expected) ASSERT_TRUE(to->gets(*receive, size));
     }
     pair.pause();
     EXPECT_TRUE(pair.a->eventually([&] { return pair.a->unmatched == 0; }));
     EXPECT_TRUE(pair.b->eventually([&] { return pair.b->unmatched == 0; }));
+  }
+}
+
+TEST(Connection, TwoStreamsThatBreakTogetherAreBothFenced) {
+  Settings settings = loopback_settings(TransportChoice::kTcp);
+  settings.tcp_streams = 3;
+  for (unsigned seed = 0; seed < (sennit::test::full_run() ? 20 : 3); ++seed) {
+    Pair pair(settings);
+    pair.warm_up();
+    std::mt19937 random(seed);
+    auto& at_a = pair.a->receive(1, 8 * kMiB);
+    auto& at_b = pair.b->receive(2, 8 * kMiB);
+    pair.b->send(1, 8 * kMiB);
+    pair.a->send(2, 8 * kMiB);
+    ASSERT_TRUE(cut_streams(pair, random, 2));
+    EXPECT_TRUE(pair.a->gets(at_a, 8 * kMiB));
+    EXPECT_TRUE(pair.b->gets(at_b, 8 * kMiB));
+  }
+}
+
+TEST(Connection, APauseOfThePeerCostsNoStream) {
+  Settings settings = loopback_settings(TransportChoice::kTcp);
+  settings.tcp_streams = 4;
+  settings.timeout = std::chrono::seconds(2);
+  Pair pair(settings);
+  pair.warm_up();
+  {
+    auto stopped = pair.b->endpoint->lock();
+    std::this_thread::sleep_for(std::chrono::milliseconds(2200));
+  }
+  pair.b->send(1, 8);
+  pair.pause(8);
+  EXPECT_EQ(count_streams(pair), 4U);
+}
+
+TEST(Connection, AMessageOutlivesASenderThatItsReceiverHadNeverUsed) {
+  for (TransportChoice transport : {TransportChoice::kTcp, TransportChoice::kShm}) {
+    Station receiver(loopback_settings(transport));
+    auto sender = std::make_unique<Station>(loopback_settings(transport));
+    Contact gone{sender->endpoint->card(), sender->number};
+    sender->meet(receiver);
+    ASSERT_TRUE(sender->succeeds(sender->send(1, 100)));
+    sender.reset();
+    std::this_thread::sleep_for(std::chrono::milliseconds(300));
+    receiver.meet(gone.card, gone.mailbox);
+    EXPECT_TRUE(receiver.gets(receiver.receive(1, 100), 100));
   }
 }
 

@@ -69,7 +69,7 @@ class Station final : public Mailbox {
 
   void meet(const Card& card, uint32_t mailbox) {
     auto lock = endpoint->lock();
-    link = endpoint->link_to(card);
+    link = endpoint->link_to(card, number);
     peer_ = mailbox;
   }
   void meet(const Station& other) { meet(other.endpoint->card(), other.number); }

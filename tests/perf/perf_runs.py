@@ -81,7 +81,7 @@ class Programs:
     def environment(self, variables: dict[str, object]) -> dict[str, str]:
         """Only --via nccl gets a GPU, and that is a stand-in."""
         kept = {name: value for name, value in os.environ.items() if name in ("PATH", "HOME", "TMPDIR")}
-        base = {"NCCL_SOCKET_IFNAME": "lo", "SENNIT_TIMEOUT": "60", "CUDA_VISIBLE_DEVICES": ""}
+        base = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1", "SENNIT_TIMEOUT": "60", "CUDA_VISIBLE_DEVICES": ""}
         stand_ins = {"STAND_IN_FOLDER": str(self.folder)}
         return kept | base | stand_ins | {name: str(value) for name, value in variables.items()}
 

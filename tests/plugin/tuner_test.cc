@@ -38,15 +38,15 @@ Choice cheapest(const Costs& costs) {
 }
 
 TEST(Tuner, SendsAllButSmallAllReducesToTheChain) {
-  EXPECT_EQ(cheapest(steered(kWithCollNet, Function::kAllReduce, 4)), kTreeLl);
-  EXPECT_EQ(cheapest(steered(kWithCollNet, Function::kAllReduce, kMiB)), kChain);
+  EXPECT_EQ(cheapest(steered(kWithCollNet, Function::kAllReduce, 2 * kKiB - 1)), kTreeLl);
+  EXPECT_EQ(cheapest(steered(kWithCollNet, Function::kAllReduce, 2 * kKiB)), kChain);
   EXPECT_EQ(cheapest(steered(kWithCollNet, Function::kAllReduce, size_t{1} << 40)), kChain);
 }
 
 TEST(Tuner, SendsOnlySmallGathersAndScattersToDirect) {
   for (Function function : {Function::kAllGather, Function::kReduceScatter}) {
-    EXPECT_EQ(cheapest(steered(kWithCollNet, function, 32 * kKiB)), kDirect);
-    EXPECT_EQ(cheapest(steered(kWithCollNet, function, 64 * kMiB)), kTreeLl);
+    EXPECT_EQ(cheapest(steered(kWithCollNet, function, 256 * kKiB)), kDirect);
+    EXPECT_EQ(cheapest(steered(kWithCollNet, function, 256 * kKiB + 1)), kTreeLl);
   }
 }
 

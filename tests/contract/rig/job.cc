@@ -66,6 +66,7 @@ std::vector<std::string> environment_of(const Job& job) {
     if (!ours || entry.starts_with("SENNIT_LOG=")) add(entry);
   }
   add("NCCL_SOCKET_IFNAME=lo");
+  add("NCCL_IB_DISABLE=1");
   for (const std::string& setting : job.settings) add(setting);
   std::vector<std::string> entries;
   entries.reserve(by_name.size());
