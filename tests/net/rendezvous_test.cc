@@ -117,6 +117,7 @@ TEST_F(Rendezvous, KeepsRoundsApartUnderAStreamOfSignals) {
   constexpr int kSize = 4;
   std::atomic<int> running = kSize;
   std::vector<std::thread> ranks;
+  ranks.reserve(kSize);
   for (int number = 0; number < kSize; ++number) {
     ranks.emplace_back([&, number] {
       EXPECT_NO_THROW(for (int round = 0; round < (test::full_run() ? 500 : 40); ++round) {

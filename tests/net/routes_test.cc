@@ -4,6 +4,7 @@
 #include <arpa/inet.h>
 #include <gmock/gmock.h>
 
+#include <cstring>
 #include <numeric>
 
 #include "net/connect/handshake.h"
@@ -82,7 +83,7 @@ TEST(Greeting, OpensOnlyWithItsSecretAndNonceAndHidesTheSendersSecret) {
   Greeting opened = unseal(sealed, {1, 2}, 7).value_or(Greeting());
   EXPECT_EQ(opened.card.secret, sender.secret);
   EXPECT_EQ(opened.terms.name, "me");
-  EXPECT_TRUE(std::ranges::search(sealed, std::as_bytes(std::span(sender.secret))).empty());
+  EXPECT_EQ(memmem(sealed.data(), sealed.size(), sender.secret.data(), sizeof sender.secret), nullptr);
   EXPECT_FALSE(unseal(sealed, {1, 3}, 7));
   EXPECT_FALSE(unseal(sealed, {1, 2}, 8));
   for (size_t i = 0; i < sealed.size(); ++i) {
