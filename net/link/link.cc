@@ -130,11 +130,8 @@ bool Link::pump_one_frame(bool fair) {
   bool lossless = primary_->traits().lossless;
   bool paced = !lossless && urgency::outranks(send->priority);
   if (paced) {
-    uint64_t in_flight = 0;
-    for (const auto& lane : lanes_) in_flight += lane->in_flight();
-    if (!pacer_.admits(in_flight)) {
-      // Frames that went unpaced may be waiting for a batched acknowledgement.
-      if (!std::exchange(held_by_pacer_, true) && !pacer_.timing()) request_acknowledgements();
+    if (!pacer_.admits()) {
+      held_by_pacer_ = true;
       return false;
     }
     limit = std::min(limit, std::max(pacer_.frame_limit(), send->size <= kSmallMessage ? kSmallMessage : 0));
@@ -151,7 +148,8 @@ bool Link::pump_one_frame(bool fair) {
     if (paced || !copied) piece.header.flags |= kAckNow;
     Frame& frame = copied ? site_.copied_frame(piece.header, piece.payload) : site_.lent_frame(piece.header, *send);
     frame.target = piece.target;
-    if (paced) pacer_.on_sent(&frame);
+    frame.paced = paced;
+    if (paced) pacer_.on_sent(&frame, frame.header.length);
     lane->push(frame);
   }
   if (lossless || copied) outbox_.settle(*send, piece.header.length);
@@ -159,7 +157,7 @@ bool Link::pump_one_frame(bool fair) {
 }
 
 void Link::on_acknowledged(const Frame& frame) {
-  pacer_.on_acknowledged(&frame);
+  if (frame.paced) pacer_.on_acknowledged(&frame, frame.header.length);
   if (frame.owner != nullptr) outbox_.settle(*frame.owner, frame.header.length);
   if (std::exchange(held_by_pacer_, false)) stir();
 }

@@ -40,7 +40,8 @@ void urgency::age(Time now) {
 
 size_t Pacer::frame_limit() const { return std::bit_floor(window_ / 2); }
 
-void Pacer::on_sent(const void* frame) {
+void Pacer::on_sent(const void* frame, size_t bytes) {
+  in_flight_ += bytes;
   if (timed_ != nullptr) return;
   timed_ = frame;
   timed_since_ = Clock::now();

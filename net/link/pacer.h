@@ -24,24 +24,26 @@ class Pacer {
   // Starts the estimate of the idle round trip.
   void on_idle_round_trip(Duration round_trip) { idle_round_trip_ = std::min(idle_round_trip_, round_trip); }
 
-  bool admits(uint64_t in_flight) {
-    limited_ |= in_flight >= window_;
-    return in_flight < window_;
+  // Only paced frames count, or urgent traffic could shut them out for good.
+  bool admits() {
+    limited_ |= in_flight_ >= window_;
+    return in_flight_ < window_;
   }
   size_t frame_limit() const;
 
   // One paced frame at a time is timed, from its sending to its acknowledgement or loss.
-  void on_sent(const void* frame);
-  void on_acknowledged(const void* frame) {
+  void on_sent(const void* frame, size_t bytes);
+  void on_acknowledged(const void* frame, size_t bytes) {
+    in_flight_ -= bytes;
     if (frame == timed_) adjust(Clock::now() - timed_since_);
   }
-  bool timing() const { return timed_ != nullptr; }
   void stop_timing() { timed_ = nullptr; }
 
  private:
   void adjust(Duration round_trip);
 
   uint64_t window_ = uint64_t{256} << 10;
+  uint64_t in_flight_ = 0;
   Duration idle_round_trip_ = std::chrono::seconds(1);
   const void* timed_ = nullptr;
   Time timed_since_;

@@ -21,6 +21,7 @@ struct Frame : ListNode<> {
   Window target;
   Send* owner = nullptr;  // whose memory the payload is; null if it is `copy`
   Buffer copy;
+  bool paced = false;
 };
 
 // What all the links of an endpoint share.
@@ -57,6 +58,7 @@ struct Site {
     frame.copy = {};
     frame.owner = nullptr;
     frame.target = {};
+    frame.paced = false;
     frames.give_back(&frame);
   }
 
