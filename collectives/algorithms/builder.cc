@@ -3,6 +3,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/per_thread.h"
+
 namespace sennit::algorithms {
 
 // A Ready of n > 0 is step n - 1, and one of -n is the union of the two sets in unions[n - 1].
@@ -16,7 +18,7 @@ struct Builder::Workspace {
   std::vector<Data> operands;
 
   static Workspace& cleared() {
-    thread_local Workspace work;
+    auto& work = per_thread<Workspace>();
     work.edges.clear();
     work.unions.clear();
     work.operands.clear();

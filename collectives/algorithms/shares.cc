@@ -1,6 +1,7 @@
 // Reduce-scatter and all-gather. A block holds the same piece of every rank's share, so all links stay busy.
 #include <vector>
 
+#include "base/per_thread.h"
 #include "collectives/algorithms/phases.h"
 
 namespace sennit::algorithms {
@@ -8,9 +9,14 @@ namespace {
 
 uint64_t share_of(const Shape& shape, int rank) { return shape.shares.empty() ? shape.count : shape.shares[rank]; }
 
+struct Workspace {
+  std::vector<Extent> spread;
+  std::vector<Extent> packed;
+};
+
 // Where this block's pieces lie in the buffer that holds all shares.
 Parts spread_parts(const Builder& build) {
-  thread_local std::vector<Extent> extents;
+  std::vector<Extent>& extents = per_thread<Workspace>().spread;
   extents.resize(build.size());
   uint64_t start = 0;
   for (int rank = 0; rank < build.size(); ++rank) {
@@ -24,7 +30,7 @@ Parts spread_parts(const Builder& build) {
 
 // The same pieces without gaps. A radix message holds several, so calls of several blocks go through this form.
 Parts packed_parts(const Builder& build, const Parts& spread) {
-  thread_local std::vector<Extent> extents;
+  std::vector<Extent>& extents = per_thread<Workspace>().packed;
   extents.resize(build.size());
   uint64_t offset = 0;
   for (int rank = 0; rank < build.size(); ++rank) {
