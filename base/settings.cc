@@ -94,9 +94,7 @@ constexpr std::array kRows = {
                parse_ports},
     SettingRow{"SENNIT_LOG", "off, warn, info or debug", "warn",
                "What goes to standard error. Under NCCL, warnings and info lines follow NCCL_DEBUG as well.",
-               [](std::string_view v, Settings& s) {
-                 return parse_choice(v, {"off", "warn", "info", "debug"}, s.log_level);
-               }},
+               [](std::string_view v, Settings& s) { return parse_choice(v, kLogNames, s.log_level); }},
     SettingRow{"SENNIT_DETERMINISTIC", "0 or 1", "0",
                "1 adds in rank order at every size and on every topology. Must be equal on all ranks.",
                [](std::string_view v, Settings& s) { return parse_flag(v, s.deterministic); }},
@@ -118,6 +116,24 @@ constexpr std::array kRows = {
                [](std::string_view v, Settings& s) { return parse_within(v, 1, 8, s.nccl_devices); }},
     SettingRow{"SENNIT_RENDEZVOUS", "HOST:PORT", "from the launcher",
                "Where rank 0 waits for the others. NCCL jobs do not use it.", parse_text<&Settings::rendezvous>},
+    SettingRow{"SENNIT_SERVE_GLOO", "0 or 1", "1",
+               "Under sennit run, whether sennit's backend serves PyTorch's requests for gloo.",
+               [](std::string_view v, Settings& s) { return parse_flag(v, s.serve_gloo); }},
+    SettingRow{"SENNIT_OVERLAP", "off, cpu or on", "cpu",
+               "Under sennit run, which DistributedDataParallel models get the overlap layer: none, those on the CPU, "
+               "or those on a GPU too. Must be equal on all ranks.",
+               [](std::string_view v, Settings& s) { return parse_choice(v, kOverlapNames, s.overlap); }},
+    SettingRow{"SENNIT_PLAN", "auto, whole, split, equal or unequal", "auto",
+               "The kind of plan that the overlap layer follows. auto takes the one with the shortest predicted step. "
+               "Must be equal on all ranks.",
+               [](std::string_view v, Settings& s) { return parse_choice(v, kPlanNames, s.plan); }},
+    SettingRow{"SENNIT_VERIFY", "0 to 1000000000", "0",
+               "How many training steps the overlap layer checks against plain DistributedDataParallel. Must be equal "
+               "on all ranks.",
+               [](std::string_view v, Settings& s) { return parse_within(v, 0, 1'000'000'000, s.verify_steps); }},
+    SettingRow{"SENNIT_TRACE", "a file name", "no trace",
+               "Where the overlap layer writes a timeline that Perfetto opens. The ranks of a host share the file.",
+               parse_text<&Settings::trace>},
     SettingRow{"NCCL_SOCKET_IFNAME", "name prefixes, with commas; a leading ^ excludes, = matches whole names",
                "every usable interface", "The interfaces to use, as in NCCL.", parse_text<&Settings::socket_ifname>},
     SettingRow{"NCCL_SOCKET_FAMILY", "AF_INET or AF_INET6", "both", "The IP version to use, as in NCCL.",

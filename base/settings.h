@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -15,6 +16,13 @@ namespace sennit {
 enum class TransportChoice : uint8_t { kAuto, kTcp, kShm };
 enum class AlgorithmChoice : uint8_t { kAuto, kOneShot, kDirect, kRadix, kRing, kTwoLevel };
 enum class AddressFamily : uint8_t { kAny, kIpv4, kIpv6 };
+enum class PlanChoice : uint8_t { kAuto, kWhole, kSplit, kEqual, kUnequal };
+enum class OverlapChoice : uint8_t { kOff, kCpu, kOn };
+
+// The words of a setting, in the order of its enumeration.
+inline constexpr std::array<std::string_view, 4> kLogNames = {"off", "warn", "info", "debug"};
+inline constexpr std::array<std::string_view, 5> kPlanNames = {"auto", "whole", "split", "equal", "unequal"};
+inline constexpr std::array<std::string_view, 3> kOverlapNames = {"off", "cpu", "on"};
 
 struct PortRange {
   uint16_t first = 0;  // 0: any free port
@@ -38,6 +46,11 @@ struct Settings {
   std::string socket_ifname;
   AddressFamily socket_family = AddressFamily::kAny;
   std::string host_id;
+  bool serve_gloo = true;
+  OverlapChoice overlap = OverlapChoice::kCpu;
+  PlanChoice plan = PlanChoice::kAuto;
+  int verify_steps = 0;
+  std::string trace;
 
   // How long a peer may be silent, and how long start-up waits for a rank.
   Duration silence_limit() const { return timeout.value_or(std::chrono::seconds(60)); }

@@ -54,6 +54,17 @@ TEST(Settings, EachValueReachesItsField) {
   EXPECT_EQ(parsed({{"SENNIT_PORT_RANGE", "4000"}}).ports.last, 4000);
 }
 
+TEST(Settings, TrainingValuesReachTheirFields) {
+  auto fields = [](const Settings& s) { return std::tuple(s.serve_gloo, s.overlap, s.plan, s.verify_steps, s.trace); };
+  EXPECT_EQ(fields(parsed({})), std::tuple(true, OverlapChoice::kCpu, PlanChoice::kAuto, 0, ""));
+  EXPECT_EQ(fields(parsed({{"SENNIT_SERVE_GLOO", "no"},
+                           {"SENNIT_OVERLAP", "On"},
+                           {"SENNIT_PLAN", "unequal"},
+                           {"SENNIT_VERIFY", "8"},
+                           {"SENNIT_TRACE", "a b.json"}})),
+            std::tuple(false, OverlapChoice::kOn, PlanChoice::kUnequal, 8, "a b.json"));
+}
+
 TEST(Settings, ABadValueIsRefusedByName) {
   const std::map<std::string, std::vector<std::string>> bad = {
       {"SENNIT_TRANSPORT", {"udp"}},
@@ -65,6 +76,10 @@ TEST(Settings, ABadValueIsRefusedByName) {
       {"SENNIT_BLOCK_SIZE", {"-1", "abc", "63", "1T", "1G"}},
       {"SENNIT_TCP_STREAMS", {"0", "17", "1.5"}},
       {"SENNIT_THREADS", {"0", "4294967297"}},
+      {"SENNIT_SERVE_GLOO", {"gloo"}},
+      {"SENNIT_OVERLAP", {"cuda"}},
+      {"SENNIT_PLAN", {"best"}},
+      {"SENNIT_VERIFY", {"-1", "all", "4294967297"}},
       {"NCCL_SOCKET_FAMILY", {"AF_UNIX"}}};
   for (const auto& row : bad) {
     for (const std::string& value : row.second) {

@@ -1,0 +1,29 @@
+"""Finds and loads libnccl-net-sennit.so. NCCL, the extensions and ctypes all use this one file, and so one engine."""
+
+import ctypes
+import functools
+import os
+from pathlib import Path
+
+_NAME = "libnccl-net-sennit.so"
+
+
+@functools.cache
+def path() -> Path:
+    """Raises ImportError, with the cure, if the library is not built."""
+    checkout = Path(__file__).resolve().parents[2]
+    # The build that `sennit run` came from, then make's own variable, which other projects may use as well.
+    builds = [os.environ.get("_SENNIT_BUILD"), os.environ.get("BUILD"), "build"]
+    candidates = [checkout / build / "lib" / _NAME for build in builds if build]
+    for candidate in candidates:
+        if candidate.is_file():
+            return candidate.resolve()
+    raise ImportError(f"sennit's library {candidates[-1]} is missing; run make in {checkout}")
+
+
+@functools.cache
+def load() -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(str(path()))
+    except OSError as error:
+        raise ImportError(f"sennit's library cannot be loaded ({error}); build it again with make") from error
