@@ -1,0 +1,40 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "collectives/training/schedule.h"
+
+namespace sennit::training {
+
+enum class Scheme { kWhole, kSplit, kEqual, kUnequal };
+inline constexpr std::array kSchemes = {Scheme::kWhole, Scheme::kSplit, Scheme::kEqual, Scheme::kUnequal};
+
+const char* name_of(Scheme scheme);
+// Nothing for "auto". Throws on an unknown name.
+std::optional<Scheme> scheme_named(std::string_view name);
+
+struct Score {
+  Scheme scheme = Scheme::kWhole;
+  Time step = 0;  // of the plan that asking for this scheme gives
+};
+
+struct Plan {
+  Scheme scheme = Scheme::kWhole;
+  Time step = 0;
+  std::vector<Score> scores;   // of the schemes that were tried
+  std::vector<int> bundle_of;  // each tensor's; bundles are numbered in order of first use
+  Schedule schedule;
+};
+
+// Each operation also costs the host some 30 µs, which the simulator leaves out. So of the plans whose steps are within
+// one part in this many of the shortest, the one with the fewest operations wins.
+constexpr Time kTolerance = 200;
+
+// The best plan of one scheme, or of all. On a link that cannot split, kSplit gives kWhole. A pure function: the same
+// problem always gives the same plan. Throws on a problem that `check` refuses.
+Plan plan(const Problem& problem, std::optional<Scheme> scheme = std::nullopt);
+
+}  // namespace sennit::training
