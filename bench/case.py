@@ -44,6 +44,10 @@ class Case:
     judge: Callable[[Sequence[Series]], list[Verdict]]
     ratios: Mapping[str, Ratio] = field(default_factory=dict)  # shown for each size
     sweeps: bool = False  # runs the sizes of --sizes
+    describe: Callable[[Sequence[Series]], str] | None = None  # in place of the report's table by size
+
+
+Cases = Mapping[str, Case]  # by name, in the order of the report
 
 
 def never_below(target: float, what: str, series: Sequence[Series], ratio: Ratio, least: int = 0) -> Verdict:

@@ -21,8 +21,8 @@ class Figure:
 
 
 def figure(series: Sequence[Series], formula: Callable[[Values], float]) -> Figure:
-    """The formula on the medians, and its least and greatest value on a single round."""
-    rounds = range(len(series[0].samples))
+    """The formula on the medians, and its least and greatest value on a round that all the series ran."""
+    rounds = range(min(len(one.samples) for one in series))
     each = [formula({(one.name, one.size): one.samples[index] for one in series}) for index in rounds]
     medians = {(one.name, one.size): statistics.median(one.samples) for one in series}
     return Figure(formula(medians), min(each), max(each))
@@ -73,5 +73,5 @@ class Verdict:
             return "not measured"
         if self.fault:
             return f"MISSED: {self.fault}"
-        holds = {">=": operator.ge, "<=": operator.le, "<": operator.lt}[self.relation]
+        holds = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt}[self.relation]
         return "met" if holds(self.figure.value, self.target) else "MISSED"

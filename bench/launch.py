@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shlex
 import signal
 import socket
@@ -14,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.results import FailedError, SkippedError
+from bench.sizes import name_size
 
 ROOT = Path(__file__).resolve().parent.parent
 DEADLINE_SECONDS = 240
@@ -26,6 +28,12 @@ SCRATCH = "{scratch}"
 FOREIGN = ("SENNIT_", "NCCL_", "OMPI_", "PMI", "GLOO_", "MALLOC_", "SLURM_", "MASTER_", "RANK", "WORLD_SIZE", "LOCAL_")
 
 Variables = Mapping[str, str]
+
+
+def require_memory(needed: int) -> None:
+    available = re.search(r"MemAvailable: +(\d+) kB", Path("/proc/meminfo").read_text())
+    if available and int(available[1]) * 1024 < needed:
+        raise SkippedError(f"needs {name_size(needed)} of free memory")
 
 
 def free_port() -> int:

@@ -3,8 +3,7 @@
 import statistics
 from collections.abc import Sequence
 
-from bench.case import Case
-from bench.cases import CASES
+from bench.case import Case, Cases
 from bench.figures import Figure, Verdict, at_size, sizes_of
 from bench.results import FailedError, Result, Series
 from bench.sizes import SWEEP, name_size
@@ -24,6 +23,10 @@ def number(value: float) -> str:
     return f"{value:,.{0 if value >= 1000 else 1 if value >= 10 else 2}f}"
 
 
+def median_of(one: Series) -> Figure:
+    return Figure(statistics.median(one.samples), min(one.samples), max(one.samples))
+
+
 def with_spread(figure: Figure, unit: str = "") -> str:
     spread = "" if figure.low == figure.high else f" ({number(figure.low)} to {number(figure.high)})"
     return number(figure.value) + unit + spread
@@ -34,30 +37,28 @@ def verdict_row(verdict: Verdict) -> list[str]:
     return [verdict.what, measured, f"{verdict.relation} {verdict.target:g}{verdict.unit}", verdict.word]
 
 
-def caveats(result: Result) -> list[str]:
+def caveats(case: Case, result: Result) -> list[str]:
     """How the run differs from the one that the targets are set for."""
-    partial = CASES[result.case].sweeps and sizes_of(result.series) != list(SWEEP)
+    partial = case.sweeps and sizes_of(result.series) != list(SWEEP)
     return [*(["not the standard sizes"] if partial else []), *result.settings]
 
 
-def targets(results: Sequence[Result]) -> str:
+def targets(cases: Cases, results: Sequence[Result]) -> str:
     rows = [["Case", "Figure", "Measured (range of rounds)", "Target", "Verdict"]]
     for result in results:
-        case = CASES[result.case]
+        case = cases[result.case]
         if result.failed or result.skipped:
             reason = (result.failed or result.skipped).splitlines()[0]
             rows.append([case.title, reason, "", "", "FAILED" if result.failed else "skipped"])
             continue
-        title = "; ".join([case.title, *caveats(result)])
+        title = "; ".join([case.title, *caveats(case, result)])
         rows += [[title, *verdict_row(verdict)] for verdict in case.judge(result.series)]
     return table(rows)
 
 
 def one_size(series: Sequence[Series]) -> str:
     rows = [[f"At {name_size(series[0].size)}", "Median (range of rounds)", "Note"]]
-    for one in series:
-        spread = Figure(statistics.median(one.samples), min(one.samples), max(one.samples))
-        rows.append([one.name, with_spread(spread), one.note])
+    rows += [[one.name, with_spread(median_of(one)), one.note] for one in series]
     return table(rows)
 
 
@@ -73,20 +74,23 @@ def many_sizes(case: Case, series: Sequence[Series]) -> str:
     return table(rows)
 
 
-def details(result: Result) -> str:
-    case, series = CASES[result.case], result.series
-    facts = [f"`--case {case.name}`", result.date, f"rounds: {len(series[0].samples)}", *caveats(result)]
+def details(case: Case, result: Result) -> str:
+    series = result.series
+    facts = [f"`--case {case.name}`", result.date, f"rounds: {len(series[0].samples)}", *caveats(case, result)]
     unit = f" In {case.unit}." if case.unit else ""
-    body = many_sizes(case, series) if case.sweeps or len(sizes_of(series)) > 1 else one_size(series)
+    if case.describe:
+        body = case.describe(series)
+    else:
+        body = many_sizes(case, series) if case.sweeps or len(sizes_of(series)) > 1 else one_size(series)
     return f"### {case.title}\n\n{', '.join(facts)}.{unit}\n\n{body}"
 
 
-def report(results: Sequence[Result]) -> str:
+def report(cases: Cases, results: Sequence[Result]) -> str:
     parts = [f"Hardware: {line}." for line in dict.fromkeys(result.hardware for result in results)]
-    parts.append(targets(results))
-    if absent := [name for name in CASES if all(result.case != name for result in results)]:
+    parts.append(targets(cases, results))
+    if absent := [name for name in cases if all(result.case != name for result in results)]:
         parts.append(f"Not measured: {', '.join(absent)}.")
-    parts += [details(result) for result in results if result.series]
+    parts += [details(cases[result.case], result) for result in results if result.series]
     return "\n\n".join(parts) + "\n"
 
 

@@ -30,3 +30,10 @@ endif
 bench: deps-bench
 	@$(MAKE) $(SUBMAKE_FLAGS) bench-programs
 	@$(PYTHON) -m bench --build $(BUILD) $(BENCH_FLAGS)
+
+# `make bench-training BENCH_FLAGS=...` measures PyTorch training; docs/training-benchmarks.md lists the flags.
+.PHONY: bench-training
+bench-training: deps-test
+	@$(MAKE) $(SUBMAKE_FLAGS) all venv
+	@BUILD=$(BUILD) $(BUILD)/venv/bin/python -m sennit._native
+	@$(PYTHON) -m bench.training --build $(BUILD) $(BENCH_FLAGS)

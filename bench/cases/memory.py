@@ -1,23 +1,16 @@
 """A rank's peak resident memory beyond the user's buffers. It hardly varies, so it is measured once."""
 
-import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from bench import parsers
 from bench.case import Case, Run
 from bench.figures import Figure, Verdict, sizes_of
-from bench.results import Series, SkippedError
+from bench.launch import require_memory
+from bench.results import Series
 from bench.sizes import GIB, MIB, name_size
 
 RANKS = 2
 SIZES = (128 * MIB, 2 * GIB)
-
-
-def require_memory(needed: int) -> None:
-    available = re.search(r"MemAvailable: +(\d+) kB", Path("/proc/meminfo").read_text())
-    if available and int(available[1]) * 1024 < needed:
-        raise SkippedError(f"needs {name_size(needed)} of free memory")
 
 
 def peak(run: Run, transport: str, size: int) -> Series:

@@ -182,7 +182,7 @@ def test_cases_saved_apart_make_one_report(tmp_path):
     Result("shm2", "a CPU", "a day", ["SENNIT_THREADS=2"], series).save(tmp_path)
     Result("nccl2", "a CPU", "a day", skipped="no rig").save(tmp_path)
     Result("tcp2", "a CPU", "a day", failed="a | b\nmore").save(tmp_path)
-    text = report.report([result for name in CASES if (result := results.load(tmp_path, name))])
+    text = report.report(CASES, [result for name in CASES if (result := results.load(tmp_path, name))])
     for part in ("3.00x (2.00 to 4.00)", "not the standard sizes; SENNIT_THREADS=2", "no rig", "a \\| b", "FAILED"):
         assert part in text
     assert "Not measured: tcp4," in text

@@ -1,0 +1,51 @@
+"""Has the referee run entrants in turn on two hosts, and returns their answers."""
+
+import json
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from bench.case import Run
+from bench.launch import ROOT
+from bench.results import FailedError
+from bench.training.referee import HOSTS, Entrant, Turn
+
+FOLDER = "bench/training"
+SECONDS_TO_START, SECONDS_PER_REPEAT = 120, 20  # far more than either takes
+
+
+def folder(run: Run) -> Path:
+    return run.build / FOLDER
+
+
+def program(run: Run, name: str, *arguments: str) -> list[str]:
+    """One of ranks/, under the Python that has PyTorch."""
+    python = run.build / "venv/bin/python"
+    if not python.exists():
+        raise FailedError(f"{python} is missing; run `make venv`")
+    return [str(python), "-m", f"bench.training.ranks.{name}", *arguments]
+
+
+def environment(run: Run) -> dict[str, str]:
+    return {
+        "BUILD": str(run.build),
+        "GLOO_SOCKET_IFNAME": "eth0",
+        "OMP_NUM_THREADS": "1",
+        "PYTHONPATH": str(ROOT),
+        # Where PyTorch was installed without bytecode, each start would compile it again.
+        "PYTHONDONTWRITEBYTECODE": "",
+        "PYTHONPYCACHEPREFIX": str(folder(run) / "bytecode"),
+    }
+
+
+def hold(run: Run, mbits: int | None, entrants: Sequence[Entrant]) -> dict[str, list[Turn]]:
+    """`mbits` is the rate of the links, or None to leave them unshaped."""
+    listing = folder(run) / f"{run.case}-entrants.json"
+    listing.write_text(json.dumps([asdict(entrant) for entrant in entrants], indent=1) + "\n")
+    seconds = sum(SECONDS_TO_START + SECONDS_PER_REPEAT * sum(entrant.turns) for entrant in entrants)
+    links = ["--once", "--limit", str(seconds), *(["--rate", f"{mbits}mbit"] if mbits else [])]
+    command = [sys.executable, "-m", "bench.training.referee", str(listing)]
+    output = replace(run.launcher, deadline=seconds + 10).hosts(HOSTS, links, command, environment(run))
+    answers: dict[str, list[Turn]] = json.loads(output)
+    return answers
