@@ -12,7 +12,7 @@ from bench.results import FailedError
 from bench.training.referee import HOSTS, Entrant, Turn
 
 FOLDER = "bench/training"
-SECONDS_TO_START, SECONDS_PER_REPEAT = 120, 20  # far more than either takes
+SECONDS_TO_START, SECONDS_PER_STEP = 120, 20  # far more than either takes
 
 
 def folder(run: Run) -> Path:
@@ -43,7 +43,7 @@ def hold(run: Run, mbits: int | None, entrants: Sequence[Entrant]) -> dict[str, 
     """`mbits` is the rate of the links, or None to leave them unshaped."""
     listing = folder(run) / f"{run.case}-entrants.json"
     listing.write_text(json.dumps([asdict(entrant) for entrant in entrants], indent=1) + "\n")
-    seconds = sum(SECONDS_TO_START + SECONDS_PER_REPEAT * sum(entrant.turns) for entrant in entrants)
+    seconds = sum(SECONDS_TO_START + SECONDS_PER_STEP * sum(entrant.turns) for entrant in entrants)
     links = ["--once", "--limit", str(seconds), *(["--rate", f"{mbits}mbit"] if mbits else [])]
     command = [sys.executable, "-m", "bench.training.referee", str(listing)]
     output = replace(run.launcher, deadline=seconds + 10).hosts(HOSTS, links, command, environment(run))

@@ -28,7 +28,7 @@ class Entrant:
     name: str
     command: list[str]
     variables: dict[str, str]
-    turns: list[int]  # the repeats to ask for in each round; it sits out any further rounds
+    turns: list[int]  # the number to give it in each round; it sits out any further rounds
 
 
 class Ranks:
@@ -37,12 +37,12 @@ class Ranks:
         pipe = subprocess.PIPE
         self.processes = [subprocess.Popen(command, stdin=pipe, stdout=pipe, bufsize=0) for command in commands]
 
-    def take_turn(self, repeats: int) -> Turn:
+    def take_turn(self, number: int) -> Turn:
         """Listens to all ranks at once, since one may wait for ever for another that has died."""
         heard: dict[int, bytes] = {}
         for process in self.processes:
             assert process.stdin and process.stdout
-            process.stdin.write(b"%d\n" % repeats)
+            process.stdin.write(b"%d\n" % number)
             heard[process.stdout.fileno()] = b""
         while awaited := [pipe for pipe, text in heard.items() if not text.endswith(b"}\n")]:
             for pipe in select.select(awaited, [], [])[0]:

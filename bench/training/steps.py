@@ -5,16 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from bench import report
 from bench.case import Case, Run
-from bench.figures import Figure, Verdict
+from bench.figures import Verdict
 from bench.launch import require_memory
 from bench.results import Series
 from bench.sizes import GIB, MIB
-from bench.training import answers, contest, targets, tuning
+from bench.training import answers, contest, table, targets, tuning
 from bench.training.contenders import BEST_BUCKET, CONTENDERS, DDP, EQUAL, FULL, SPLIT, Contender
 from bench.training.referee import Entrant, Turn
-from bench.training.targets import Target, just, over_best_bucket, over_ddp
+from bench.training.targets import Target, over_best_bucket, over_ddp
 
 FEWER_ROUNDS = 2  # for what no target depends on
 
@@ -135,43 +134,6 @@ def judge(workload: Workload, series: Sequence[Series]) -> list[Verdict]:
     return [target.verdict(series) for target in workload.targets]
 
 
-def describe(series: Sequence[Series]) -> str:
-    def whole(found: Figure | None) -> str:
-        if found is None:
-            return ""
-        return f"{found.value:,.0f}" + ("" if found.low == found.high else f" ({found.low:,.0f} to {found.high:,.0f})")
-
-    rows = [["", "Median (range of rounds)", "Worst step", "Speed over DDP", "Peak MiB", "Above imports", "Note"]]
-    for one in series:
-        if one.name in CONTENDERS:
-            speed = just(DDP.name).over(just(one.name)).of(series)
-            times = [
-                whole(report.median_of(one)),
-                f"{max(one.pooled):,.0f}",
-                report.with_spread(speed, "x") if speed else "",
-            ]
-            memory = [
-                whole(part.of(series)) for part in (just(targets.peak_of(one.name)), targets.above_baseline(one.name))
-            ]
-            rows.append([CONTENDERS[one.name].title, *times, *memory, one.note])
-        elif one.name in targets.PARTS:
-            rows.append([one.name, whole(report.median_of(one)), "", "", "", "", one.note])
-    for title, limit in (("max(F + B + U, C)", targets.LIMIT), ("and F + B + C1", targets.LIMIT_WITH_FIRST)):
-        speed = just(DDP.name).over(limit).of(series)
-        rows.append(
-            [
-                f"Limit: {title}",
-                whole(limit.of(series)),
-                "",
-                report.with_spread(speed, "x") if speed else "",
-                "",
-                "",
-                "",
-            ]
-        )
-    return report.table(rows)
-
-
 def cases(effort: Effort) -> list[Case]:
     return [
         Case(
@@ -180,7 +142,7 @@ def cases(effort: Effort) -> list[Case]:
             "ms",
             partial(measure, one, effort),
             partial(judge, one),
-            describe=describe,
+            describe=table.describe,
         )
         for one in (*WORKLOADS, *(one.unshaped() for one in WORKLOADS))
     ]

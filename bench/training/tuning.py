@@ -2,11 +2,9 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from bench.case import Run
-from bench.training import answers, contest
-from bench.training.contenders import DDP
+from bench.training import contest
 from bench.training.referee import Entrant
 
 TCP_PAYLOAD = 1448 / 1514  # of a full Ethernet frame
@@ -36,9 +34,8 @@ def link_mbits(run: Run, job: str) -> int:
 
 def best_bucket_mb(run: Run, job: str, mbits: int | None, sizes: Sequence[int]) -> int:
     def sweep() -> int:
-        # DDP's first step has one bucket, and its second makes the real ones.
-        entrants = [replace(DDP.entrant(run, job, [3], "--bucket-mb", str(size)), name=str(size)) for size in sizes]
-        turns = contest.hold(run, mbits, entrants)
-        return min(sizes, key=lambda size: min(answers.step_times(turns[str(size)][0], 2)))
+        entrant = Entrant("buckets", contest.program(run, "buckets", job), {}, list(sizes))
+        seconds = [max(rank["seconds"] for rank in turn) for turn in contest.hold(run, mbits, [entrant])["buckets"]]
+        return sizes[seconds.index(min(seconds))]
 
     return remembered(run, f"{run.case}-bucket-mb", sweep)

@@ -5,8 +5,9 @@ import random
 import sys
 import time
 
-from bench.training.ranks.turns import answer
 from sennit._planner import Cost, Link, Tensor, plan
+
+from bench.training.ranks.turns import answer
 
 TENSORS = 1000
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 
 def turns() -> Iterator[int]:
-    """The number of repeats that each turn asks for."""
+    """The number that comes with each turn: in most programs, how many repeats to run."""
     return map(int, sys.stdin)
 
 
