@@ -1,0 +1,136 @@
+"""Calls a function before the next use of a tensor, however the use comes about.
+
+Operators trip a wire in the dispatcher. What reaches memory without an operator is caught in Python: by wrappers on
+`Parameter`, and for a gradient by `gradients.PendingGradient`.
+"""
+
+import functools
+import threading
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch.nn import Parameter
+
+from sennit import _native
+
+# Must release the guard. The argument says that the caller gets the tensor's address, and may keep it.
+OnUse = Callable[[bool], None]
+
+# Held while anything that a guard protects is changed.
+LOCK = threading.RLock()
+
+ALIASING_METHODS = ("untyped_storage", "__dlpack__")
+ADDRESS_METHODS = ("data_ptr", "const_data_ptr")
+ALIASING_PROPERTIES = ("data", "_version")
+
+_guarded: dict[int, tuple[torch.Tensor, OnUse]] = {}
+_thread = threading.local()
+
+
+@functools.cache
+def _tripwire() -> ModuleType:
+    module = _native.load("tripwire")
+    module.set_handler(_on_trip)
+    return module
+
+
+def why_unavailable() -> str | None:
+    try:
+        _tripwire()
+    except ImportError as error:
+        return str(error)
+    return None
+
+
+def guard(tensor: torch.Tensor, on_use: OnUse) -> None:
+    touch(tensor)  # two models may share a parameter
+    _guarded[id(tensor)] = tensor, on_use
+    _tripwire().arm(tensor)
+
+
+def release(tensor: torch.Tensor) -> None:
+    if _guarded.pop(id(tensor), None) is not None:
+        _tripwire().disarm(tensor)
+
+
+def touch(tensor: torch.Tensor, address: bool = False) -> None:
+    if id(tensor) in _guarded and not is_apart():
+        with LOCK:
+            if entry := _guarded.get(id(tensor)):
+                entry[1](address)
+
+
+def _on_trip(tensor: torch.Tensor | None) -> None:
+    if tensor is not None and id(tensor) in _guarded:
+        touch(tensor)
+    else:  # a storage or a shallow copy, which could be anyone's
+        for known, _ in list(_guarded.values()):
+            touch(known)
+
+
+def is_apart() -> bool:
+    return bool(getattr(_thread, "apart", False))
+
+
+def _run_without_modes(work: Callable[[], None], wired: bool) -> None:
+    if _tripwire.cache_info().currsize:
+        _tripwire().run_without_modes(work, wired)
+    else:  # then nothing is deferred, and the script itself is calling
+        with torch.no_grad():
+            work()
+
+
+def run_for_script(work: Callable[[], None]) -> None:
+    """Runs `work` without gradients, and out of reach of this thread's PyTorch modes."""
+    _run_without_modes(work, wired=True)
+
+
+def run_apart(work: Callable[[], None]) -> None:
+    """As `run_for_script`, but past all guards."""
+
+    def unguarded() -> None:
+        with torch._C.DisableTorchFunctionSubclass():
+            work()
+
+    before, _thread.apart = is_apart(), True
+    try:
+        _run_without_modes(unguarded, wired=False)
+    finally:
+        _thread.apart = before
+
+
+def _touching(original: Callable[..., Any], address: bool) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def wrapper(self: Parameter, *args: Any, **kwargs: Any) -> Any:
+        touch(self, address)
+        return original(self, *args, **kwargs)
+
+    return wrapper
+
+
+@functools.cache
+def _wrappers() -> dict[str, Any]:
+    wrappers: dict[str, Any] = {
+        name: _touching(getattr(Parameter, name), name in ADDRESS_METHODS)
+        for name in ALIASING_METHODS + ADDRESS_METHODS
+        if hasattr(Parameter, name)
+    }
+    for name in (*ALIASING_PROPERTIES, "__cuda_array_interface__"):
+        original = getattr(Parameter, name)
+        address = name not in ALIASING_PROPERTIES
+        wrappers[name] = property(_touching(original.__get__, address), _touching(original.__set__, address))
+    return wrappers
+
+
+def wrap_parameters() -> None:
+    """`Parameter` inherits all of these names, so deleting the wrappers restores it."""
+    for name, wrapper in _wrappers().items():
+        setattr(Parameter, name, wrapper)
+
+
+def unwrap_parameters() -> None:
+    for name, wrapper in _wrappers().items():
+        if vars(Parameter).get(name) is wrapper:
+            delattr(Parameter, name)

@@ -1,0 +1,69 @@
+"""What the layer has done for one model, and whom it tells."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch.nn import Parameter
+
+from sennit import _settings
+from sennit._overlap.trace import Trace
+from sennit._planner import Plan
+
+
+class Journal:
+    def __init__(self, parameters: list[Parameter], trace: Trace | None) -> None:
+        self.parameter_ids = {id(parameter) for parameter in parameters}
+        self.trace = trace
+        self.callbacks: list[Callable[[list[Parameter]], None]] = []
+        # SENNIT_VERIFY's check of slots that have just been updated.
+        self.check_update: Callable[[list[Any]], None] | None = None
+        self.active = True
+        self.declined = False  # by SENNIT_OVERLAP, which sennit.overlap overrides
+        # Local to this rank. Once false, every backward returns with its gradients in place, as under DDP.
+        self.may_defer = True
+        self.asked_for_norms = False
+        self.steps = 0
+        self.deferred_updates = 0
+        self.pending_updates = 0
+        self.plan: str | None = None
+        self.times: dict[str, float | None] = dict.fromkeys(
+            ("forward_s", "backward_s", "communication_s", "predicted_step_s")
+        )
+        self._reasons: dict[str, str] = {}
+
+    def _say_once(self, cause: str, message: str, level: str = "warn") -> None:
+        if cause not in self._reasons:
+            self._reasons[cause] = message
+            _settings.log(level, message)
+
+    def leave_to_ddp(self, cause: str, level: str = "warn") -> None:
+        self.active = False
+        self._say_once(cause, f"the overlap layer leaves this model to plain DDP: {cause}", level)
+
+    def stop_deferring(self, cause: str) -> None:
+        self.may_defer = False
+        self._say_once(cause, f"the overlap layer waits at the end of backward, as DDP does: {cause}")
+
+    def note_undeferred(self, name: str, cause: str) -> None:
+        self._say_once(cause, f"the overlap layer does not defer the update of {name!r} and any like it: {cause}")
+
+    def note_plan(self, plan: Plan, needs_norms: bool, measured: bool) -> None:
+        self.plan = plan.scheme
+        self.times["predicted_step_s"] = plan.step if measured else None
+        scores = ", ".join(f"{scheme} {seconds * 1000:.1f} ms" for scheme, seconds in plan.scores.items())
+        _settings.log(
+            "info",
+            f"from step {self.steps + 1} the plan is '{plan.scheme}', with {len(plan.blocks)} blocks"
+            f"{' and norms' if needs_norms else ''}; predicted steps: {scores}",
+        )
+
+    def report(self) -> dict[str, Any]:
+        return {
+            "active": self.active,
+            "steps": self.steps,
+            "plan": self.plan,
+            "deferred_updates": self.deferred_updates,
+            "pending_updates": self.pending_updates,
+            "reasons": list(self._reasons.values()),
+            **self.times,
+        }

@@ -1,0 +1,262 @@
+"""Defers a step of the script's own optimizer, parameter by parameter.
+
+A hook before `step()` hides the gradients that have not been used yet, so that the real call updates only the other
+parameters. The hidden ones are stepped later by the same code, on the same state, with the settings of that call.
+"""
+
+import functools
+import inspect
+import time
+import weakref
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import torch
+from torch.optim import Optimizer
+from torch.optim import optimizer as torch_optimizer
+from torch.utils.hooks import RemovableHandle
+
+from sennit._overlap import aliases, guards, ledger
+from sennit._overlap.journal import Journal
+from sennit._overlap.slot import Slot
+
+# Each updates a parameter from its own gradient and state alone.
+ELEMENTWISE = "ASGD Adadelta Adagrad Adam AdamW Adamax NAdam RAdam RMSprop Rprop SGD"
+WITH_MATRIX_PRODUCTS = "Adafactor Muon"
+# GradScaler sets these on a fused optimizer for the length of one step.
+SCALER_ATTRIBUTES = ("grad_scale", "found_inf")
+
+
+@functools.cache
+def _classes(names: str) -> set[type]:
+    return {getattr(torch.optim, name) for name in names.split() if hasattr(torch.optim, name)}
+
+
+def _is_per_parameter(optimizer: Optimizer) -> bool:
+    return type(optimizer) in _classes(f"{ELEMENTWISE} {WITH_MATRIX_PRODUCTS}")
+
+
+def snapshot(value: Any) -> Any:
+    """A copy of a setting that later changes, even in place, do not reach."""
+    if isinstance(value, torch.Tensor):
+        return value.detach().clone()
+    if type(value) in (list, tuple):
+        return type(value)(map(snapshot, value))
+    return value
+
+
+class DeferredStep:
+    def __init__(self, optimizer: Optimizer) -> None:
+        self.kind = type(optimizer)
+        self.attributes = vars(optimizer) | {
+            name: snapshot(getattr(optimizer, name)) for name in SCALER_ATTRIBUTES if hasattr(optimizer, name)
+        }
+        self.settings = [
+            {name: snapshot(value) for name, value in group.items() if name not in ("params", "param_names")}
+            for group in optimizer.param_groups
+        ]
+        self.group_of: dict[Slot, int] = {}
+        self.hidden: dict[Slot, torch.Tensor | None] = {}  # from the real call
+
+    def run(self, parameters: dict[int, list[torch.Tensor]], state: dict[torch.Tensor, Any]) -> None:
+        """Steps these parameters, which are listed by group, without running any hook."""
+        twin = object.__new__(self.kind)
+        groups = [self.settings[group] | {"params": members} for group, members in parameters.items()]
+        vars(twin).update(self.attributes, param_groups=groups, state=state)
+        inspect.unwrap(self.kind.step)(twin)
+
+    def apply(self, slots: list[Slot]) -> None:
+        parameters: dict[int, list[torch.Tensor]] = defaultdict(list)
+        gradients = [slot.parameter.grad for slot in slots]
+        for slot in slots:
+            parameters[self.group_of.pop(slot)].append(slot.parameter)
+            slot.parameter.grad = slot.average
+        try:
+            self.run(parameters, self.attributes["state"])
+        finally:
+            for slot, gradient in zip(slots, gradients, strict=True):
+                slot.parameter.grad = gradient
+
+
+class Observer(Protocol):
+    def on_step(self, seconds: float, stepped: list[torch.Tensor]) -> None:
+        """After the real `step()`, with the parameters that it updated itself."""
+
+    def before_step(self) -> None: ...
+    def on_deferral(self, step: DeferredStep) -> None: ...
+
+
+observers: "weakref.WeakSet[Observer]" = weakref.WeakSet()
+# Models with after_update callbacks, whether or not the layer still runs them.
+listeners: "weakref.WeakSet[Journal]" = weakref.WeakSet()
+_deferred_steps: "weakref.WeakSet[DeferredStep]" = weakref.WeakSet()
+_hooks: list[RemovableHandle] = []
+# Between the two hooks: when the real work began, and what is hidden from it.
+_in_step: "weakref.WeakKeyDictionary[Optimizer, tuple[float, DeferredStep | None]]" = weakref.WeakKeyDictionary()
+
+
+def _settle_steps_on(state: object) -> None:
+    if _deferred_steps and not guards.is_apart():
+        for step in list(_deferred_steps):
+            if step.attributes["state"] is state:
+                ledger.settle([slot for slot in step.group_of if slot.update is step])
+
+
+def _get_state(optimizer: Optimizer) -> Any:
+    if "state" not in vars(optimizer):
+        raise AttributeError("state")  # a wrapper's __getattr__ may find it
+    _settle_steps_on(vars(optimizer)["state"])
+    return vars(optimizer)["state"]
+
+
+def _set_state(optimizer: Optimizer, state: Any) -> None:
+    vars(optimizer)["state"] = state
+
+
+def _why_not_now(optimizer: Optimizer) -> str | None:
+    if not _is_per_parameter(optimizer):
+        return f"its optimizer, {type(optimizer).__qualname__}, is not known to treat each parameter by itself"
+    if (
+        optimizer._optimizer_step_pre_hooks
+        or optimizer._optimizer_step_post_hooks
+        or len(torch_optimizer._global_optimizer_pre_hooks) + len(torch_optimizer._global_optimizer_post_hooks) > 2
+    ):
+        return "its optimizer has step hooks"
+    if optimizer.defaults.get("differentiable"):
+        return "its optimizer is differentiable"
+    if torch._C._len_torch_dispatch_stack():
+        return "its optimizer steps under a dispatch mode"
+    if type(optimizer) in _classes(WITH_MATRIX_PRODUCTS) and torch._C._is_any_autocast_enabled():
+        return "its optimizer steps under autocast"
+    if aliases.is_held_elsewhere(vars(optimizer), "state"):
+        return "the script holds its optimizer's state"
+    return None
+
+
+def _why_not_for(slot: Slot, state: dict[Any, Any]) -> str | None:
+    parameter = slot.parameter
+    if slot.hazard:
+        return slot.hazard
+    if aliases.parameter_has_alias(parameter):
+        return "its storage has an alias, such as a kept .data, view or state_dict()"
+    if parameter in state and (
+        aliases.is_held_elsewhere(state, parameter)
+        or any(aliases.is_held_elsewhere(state[parameter], key) for key in _tensor_keys(state[parameter]))
+    ):
+        return "the script holds its optimizer's state"
+    return None
+
+
+def _tensor_keys(entries: dict[Any, Any]) -> list[Any]:
+    return [key for key, value in entries.items() if isinstance(value, torch.Tensor)]
+
+
+def _hide_pending_gradients(optimizer: Optimizer) -> DeferredStep | None:
+    _settle_steps_on(vars(optimizer).get("state"))
+    pending: list[tuple[int, Slot]] = []
+    now = []
+    for number, group in enumerate(optimizer.param_groups):
+        for parameter in group["params"]:
+            if slot := ledger.slot_of_gradient(parameter.grad):
+                if slot.parameter is parameter and slot.update is None and not slot.zeroed:
+                    pending.append((number, slot))
+                else:
+                    now.append(slot)
+    if not pending:
+        ledger.settle(now)
+        return None
+    common_cause = _why_not_now(optimizer)
+    if len({slot for _, slot in pending}) < len(pending):
+        common_cause = "its optimizer lists a parameter twice"
+    step = DeferredStep(optimizer)
+    for number, slot in pending:
+        if cause := common_cause or _why_not_for(slot, step.attributes["state"]):
+            slot.journal.note_undeferred(slot.name, cause)
+            now.append(slot)
+        else:
+            step.group_of[slot] = number
+    ledger.settle_as_they_arrive(now)
+    for slot in step.group_of:
+        step.hidden[slot], slot.parameter.grad = slot.gradient, None
+    return step
+
+
+def _begin(optimizer: Optimizer) -> None:
+    with guards.LOCK, torch._C.DisableTorchFunctionSubclass():
+        for observer in list(observers):
+            observer.before_step()
+        step = _hide_pending_gradients(optimizer)
+    _in_step[optimizer] = time.monotonic(), step
+
+
+@torch.compiler.disable
+def _before_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    closure = args[1] if len(args) > 1 else kwargs.get("closure")
+    if closure is None or not _is_per_parameter(optimizer):
+        _begin(optimizer)
+        return None
+
+    # These optimizers call it once, before anything else.
+    def closure_then_begin(closure: Callable[[], Any] = closure) -> Any:
+        loss = closure()
+        _begin(optimizer)
+        return loss
+
+    if len(args) > 1:
+        return (args[0], closure_then_begin, *args[2:]), kwargs
+    return args, kwargs | {"closure": closure_then_begin}
+
+
+def _defer(step: DeferredStep) -> list[torch.Tensor]:
+    """Returns the parameters that it has had to update at once, as something has flushed in the middle of the step."""
+    while step.hidden:
+        slot, gradient = step.hidden.popitem()
+        slot.parameter.grad = gradient
+    flushed = [slot for slot in step.group_of if slot.delivery is None]
+    if flushed:
+        guards.run_apart(lambda: step.apply(flushed))
+    _deferred_steps.add(step)
+    for observer in list(observers):
+        observer.on_deferral(step)
+    for slot in step.group_of:
+        ledger.owe_update(slot, step)
+    return [slot.parameter for slot in flushed]
+
+
+@torch.compiler.disable
+def _after_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    if optimizer not in _in_step:  # a subclass's step has called its parent's
+        return
+    start, step = _in_step.pop(optimizer)
+    seconds = time.monotonic() - start
+    stepped = [p for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
+    with guards.LOCK, torch._C.DisableTorchFunctionSubclass():
+        if step is not None and step.group_of:
+            stepped += _defer(step)
+    for journal in list(listeners):
+        if own := [parameter for parameter in stepped if id(parameter) in journal.parameter_ids]:
+            ledger.announce(journal, own)
+    for observer in list(observers):
+        observer.on_step(seconds, stepped)
+
+
+def install() -> None:
+    if not _hooks:
+        _hooks.append(torch_optimizer.register_optimizer_step_pre_hook(_before_step))
+        _hooks.append(torch_optimizer.register_optimizer_step_post_hook(_after_step))
+
+
+def guard_state() -> None:
+    """Reading `optimizer.state`, as `state_dict()` and pickling do, then applies that optimizer's pending updates."""
+    Optimizer.state = property(_get_state, _set_state)  # type: ignore[assignment]
+
+
+def unguard_state() -> None:
+    if "state" in vars(Optimizer):
+        del Optimizer.state
+
+
+def uninstall_if_idle() -> None:
+    while _hooks and not listeners and not _in_step:
+        _hooks.pop().remove()

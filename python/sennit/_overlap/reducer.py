@@ -1,0 +1,252 @@
+"""Follows one model's forward and backward passes, and keeps the rules of DDP's own reducer."""
+
+import functools
+import time
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.nn import Parameter
+
+from sennit._overlap import aliases, guards, ledger, optimizers
+from sennit._overlap.channel import Channel
+from sennit._overlap.exchange import Exchange
+from sennit._overlap.gradients import PendingGradient
+from sennit._overlap.graph import earliest_consumers
+from sennit._overlap.journal import Journal
+from sennit._overlap.schedule import Schedule
+from sennit._overlap.slot import Slot
+from sennit._overlap.verify import Verifier
+from sennit._overlap.warm_up import WarmUp
+from sennit._settings import Settings
+
+
+def _weakly(reducer: "weakref.ref[Reducer]", method: Callable[..., None], index: int) -> Callable[..., None]:
+    @torch.compiler.disable
+    def hook(*_: object) -> None:
+        if (alive := reducer()) is not None:
+            method(alive, index)
+
+    return hook  # type: ignore[no-any-return]
+
+
+class Reducer:
+    def __init__(
+        self,
+        parameters: dict[str, Parameter],
+        channel: Channel,
+        journal: Journal,
+        settings: Settings,
+        *,
+        finds_unused: bool,
+        shares_buffers: bool,
+    ) -> None:
+        self.slots = [Slot(index, *named, journal) for index, named in enumerate(parameters.items())]
+        self.journal = journal
+        self.channel = channel
+        self.warm_up: WarmUp | None = WarmUp(self.slots, journal, channel.device)
+        # Launches collectives of its own straight after the control message.
+        self.after_control: Callable[[], None] = lambda: None
+        self.expects_gradients = False
+        self._finds_unused = finds_unused
+        self._schedule = Schedule(self.slots, channel, journal, settings, shares_buffers)
+        self._verifier = Verifier(channel, settings.verify) if settings.verify else None
+        if self._verifier:
+            journal.check_update = self._verifier.check_update
+        self._exchange: Exchange | None = None  # while backward runs
+        self._previous: Exchange | None = None
+        self._previous_is_open = False
+        self._ready: set[Slot] = set()
+        self._unused: list[Slot] = []
+        self._used = [False] * len(self.slots)  # since the last synchronised backward
+        self._forward_start = self._forward_end = time.monotonic()
+
+        # A parameter holds its accumulator weakly.
+        self._accumulators = [torch.autograd.graph.get_gradient_edge(slot.parameter).node for slot in self.slots]
+        self._hooks = []
+        me = weakref.ref(self)
+        for index, node in enumerate(self._accumulators):
+            self._hooks.append(node.register_prehook(_weakly(me, Reducer._before_accumulation, index)))
+            self._hooks.append(node.register_hook(_weakly(me, Reducer._after_accumulation, index)))
+        optimizers.observers.add(self)
+
+    def settle(self) -> None:
+        """Leaves nothing of this model's pending or guarded."""
+        with guards.LOCK:
+            if self.warm_up:
+                self.warm_up.stop_watching()
+            self._close_previous()
+
+    def retire(self) -> None:
+        self.settle()
+        while self._hooks:
+            self._hooks.pop().remove()
+        optimizers.observers.discard(self)
+
+    def _close_previous(self) -> None:
+        if self._previous is not None and self._previous_is_open:
+            ledger.forget_dropped_gradients(self.slots)
+            ledger.close(self._previous)
+            self._previous_is_open = False
+
+    def require_finished_backward(self) -> None:
+        if self._exchange is not None:
+            missing = [slot.name for slot in self.slots if slot not in self._ready]
+            raise RuntimeError(
+                "Expected to have finished reduction in the prior iteration, but "
+                f"{len(missing)} parameters got no gradient on rank {self.channel.rank}, among them {missing[:8]}. "
+                "Pass find_unused_parameters=True to DistributedDataParallel, and use all of its outputs in the loss"
+            )
+
+    def begin_forward(self) -> None:
+        self._forward_start = time.monotonic()
+        ledger.forget_dropped_gradients(self.slots)
+        if self.warm_up:
+            with guards.LOCK:
+                self.warm_up.begin_forward()
+
+    def expect_backward(self, outputs: list[torch.Tensor]) -> None:
+        self.expects_gradients = True
+        self._forward_end = time.monotonic()
+        if self.journal.trace:
+            self.journal.trace.span("forward", self._forward_start, self._forward_end)
+        if self._finds_unused:
+            reached = earliest_consumers(outputs)
+            self._unused = [slot for slot in self.slots if id(slot.parameter) not in reached]
+
+    def _before_accumulation(self, _: int) -> None:
+        if self.warm_up:
+            with guards.LOCK:
+                self.warm_up.before_accumulation()
+        if self._previous_is_open:
+            self._close_previous()
+
+    def _after_accumulation(self, index: int) -> None:
+        slot = self.slots[index]
+        if self._finds_unused and slot.parameter.grad is not None:
+            self._used[index] = True
+        if not self.expects_gradients:
+            return
+        with guards.LOCK, torch.no_grad():
+            exchange = self._exchange or self._begin_backward()
+            self._send(exchange, slot, used=True)
+
+    def _begin_backward(self) -> Exchange:
+        if self._verifier and self._verifier.is_over():
+            self._verifier = self.journal.check_update = None
+        self.channel.note_stream()
+        if self._previous is not None:
+            self._schedule.review(self._previous)
+            self._previous = None
+        if self.warm_up and self._schedule.has_warmed_up():
+            self._schedule.end_warm_up(self.warm_up.timings())
+            self.warm_up = None
+        exchange = self._exchange = Exchange(self._schedule.layout(), self.slots, self.journal.trace)
+        if self.warm_up:
+            self.warm_up.begin_backward()
+        for slot in self._unused:
+            self._send(exchange, slot, used=False)
+        return exchange
+
+    def _send(self, exchange: Exchange, slot: Slot, used: bool) -> None:
+        if slot in self._ready:
+            raise RuntimeError(
+                f"Expected to mark a variable ready only once, but {slot.name!r} has a second gradient in one backward "
+                "pass. It is used outside forward, or in several reentrant checkpoints: pass use_reentrant=False to "
+                "checkpoint, or static_graph=True to DistributedDataParallel"
+            )
+        gradient = slot.parameter.grad
+        if gradient is not None and gradient.is_sparse:
+            raise RuntimeError(f"the gradient of {slot.name!r} is sparse, which DDP allows only for sparse embeddings")
+        if self._verifier:
+            self._verifier.on_gradient(slot, gradient)
+        if gradient is None:
+            slot.average.zero_()
+        else:
+            # Dividing first, as DDP does, keeps a half-precision sum from overflowing.
+            shared = gradient is slot.shared_gradient
+            torch.mul(slot.average if shared else gradient, 1 / self.channel.size, out=slot.average)
+            if slot.shared_gradient is not None and (used or self._used[slot.index]):
+                slot.parameter.grad = slot.shared_gradient
+        if self.warm_up:
+            self.warm_up.on_gradient(slot, used and gradient is not None)
+        self._ready.add(slot)
+        exchange.add(slot)
+        if len(self._ready) == len(self.slots):
+            torch.autograd.Variable._execution_engine.queue_callback(functools.partial(self._end_backward, exchange))
+
+    @torch.compiler.disable
+    def _end_backward(self, exchange: Exchange) -> None:
+        with guards.LOCK, torch.no_grad():
+            if self.journal.trace:
+                self.journal.trace.span("backward", self._forward_end, time.monotonic())
+            self.expects_gradients = False
+            self._exchange = None
+            self._ready.clear()
+            self.journal.steps += 1
+            self.channel.note_stream()
+            used, self._used = self._used, [False] * len(self.slots)
+            asked_for_norms, self.journal.asked_for_norms = self.journal.asked_for_norms, False
+            exchange.complete(asked_for_norms, used if self._finds_unused else [], self.after_control)
+            self._previous, self._previous_is_open = exchange, True
+            ledger.open_delivery(exchange)
+            if self._verifier:
+                self._verifier.check_gradients(exchange)
+            slots = self.slots
+            if self._finds_unused and not all(used):
+                slots = [slot for slot, anywhere in zip(slots, exchange.used_anywhere(), strict=True) if anywhere]
+            self._hand_out(exchange, slots)
+
+    def _hand_out(self, exchange: Exchange, slots: list[Slot]) -> None:
+        """Leaves each slot's gradient to be filled at its first use, or fills it now."""
+        now = []
+        defers = self.journal.may_defer and self.warm_up is None
+        for slot in slots:
+            if slot.parameter.grad is None:
+                shared = slot.shared_gradient
+                slot.parameter.grad = torch.empty_like(slot.average) if shared is None else shared
+            gradient = slot.parameter.grad
+            guards.touch(gradient)
+            slot.delivery, slot.gradient = exchange, gradient
+            if not defers:
+                now.append(slot)
+            elif cause := _why_not_pending(gradient):
+                self.journal.note_undeferred(slot.name, cause)
+                now.append(slot)
+            else:
+                ledger.owe_gradient(slot, PendingGradient)
+        ledger.settle_as_they_arrive(now)
+        if not defers:
+            self._close_previous()
+        if self.warm_up:
+            for slot in slots:
+                if (own := slot.parameter.grad) is not None and not _why_not_pending(own):
+                    self.warm_up.watch_gradient(own, slot)
+
+    def before_step(self) -> None:
+        if self.warm_up:
+            self.warm_up.stop_watching()
+
+    def on_deferral(self, step: optimizers.DeferredStep) -> None:
+        if self._verifier:
+            self._verifier.on_deferral(step, [slot for slot in step.group_of if slot.journal is self.journal])
+
+    def on_step(self, seconds: float, stepped: list[Any]) -> None:
+        own = [parameter for parameter in stepped if id(parameter) in self.journal.parameter_ids]
+        if not own:
+            return
+        if self.journal.trace:
+            now = time.monotonic()
+            self.journal.trace.span("update", now - seconds, now, parameters=len(own))
+        if self.warm_up:
+            with guards.LOCK:
+                self.warm_up.on_step(seconds)
+
+
+def _why_not_pending(gradient: torch.Tensor) -> str | None:
+    if type(gradient) is not torch.Tensor or gradient.requires_grad:
+        return "its gradient is not a plain tensor"
+    if aliases.shares_storage(gradient):
+        return "its gradient's storage has an alias"
+    return None

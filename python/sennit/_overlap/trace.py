@@ -1,0 +1,91 @@
+"""SENNIT_TRACE: a timeline in Chrome's JSON format, which the ranks of a host write to one file."""
+
+import contextlib
+import fcntl
+import functools
+import json
+import os
+import time
+from typing import Any
+
+from sennit import _settings
+
+# Each kind of span has its row in the viewer.
+ROWS = {
+    **dict.fromkeys(("forward", "backward", "update", "wait"), "compute"),
+    "reduce_scatter": "reduce-scatter",
+    "all_gather": "all-gather",
+    "all_reduce": "all-reduce",
+    "control": "control",
+}
+ROW_NUMBERS = {row: number for number, row in enumerate(dict.fromkeys(ROWS.values()))}
+
+# Two bytes of the file serve as locks: every writer shares the first, and the one that is writing holds the second.
+IN_USE, WRITING = 0, 1
+ENDING = b"\n]\n"
+
+
+class Trace:
+    """The file is whole JSON after every `write`, so a job that is killed leaves a usable one."""
+
+    def __init__(self, path: str, rank: int) -> None:
+        self._path = path
+        self._rank = rank
+        self._to_wall_clock = time.time() - time.monotonic()
+        self._events = [self._label("process_name", 0, f"rank {rank}")]
+        self._events += [self._label("thread_name", number, row) for row, number in ROW_NUMBERS.items()]
+        self._broken = False
+        try:
+            self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+            fcntl.lockf(self._file, fcntl.LOCK_EX, 1, WRITING)
+            with contextlib.suppress(BlockingIOError, PermissionError):  # another rank has begun the file
+                fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, IN_USE)
+                os.ftruncate(self._file, 0)
+            fcntl.lockf(self._file, fcntl.LOCK_SH, 1, IN_USE)
+            fcntl.lockf(self._file, fcntl.LOCK_UN, 1, WRITING)
+        except OSError as error:
+            raise OSError(f"SENNIT_TRACE={path!r} cannot be written: {error.strerror}; name another file") from None
+        self.write()
+
+    def _label(self, what: str, row: int, name: str) -> dict[str, Any]:
+        return {"ph": "M", "name": what, "pid": self._rank, "tid": row, "args": {"name": name}}
+
+    def span(self, kind: str, start: float, end: float, name: str = "", **details: object) -> None:
+        """The times are those of time.monotonic()."""
+        self._events.append(
+            {
+                "ph": "X",
+                "cat": kind,
+                "name": name or kind,
+                "pid": self._rank,
+                "tid": ROW_NUMBERS[ROWS[kind]],
+                "ts": round((start + self._to_wall_clock) * 1e6),
+                "dur": max(round((end - start) * 1e6) - 1, 0),  # so that rounding never makes neighbours overlap
+                "args": details,
+            }
+        )
+
+    def write(self) -> None:
+        """A full disk ends the trace, not the job."""
+        events, self._events = self._events, []
+        if not events or self._broken:
+            return
+        text = ",\n".join(map(json.dumps, events)).encode() + ENDING
+        fcntl.lockf(self._file, fcntl.LOCK_EX, 1, WRITING)
+        try:
+            size = os.fstat(self._file).st_size
+            text, offset = (b",\n" + text, size - len(ENDING)) if size else (b"[\n" + text, 0)
+            while text:
+                written = os.pwrite(self._file, text, offset)
+                text, offset = text[written:], offset + written
+        except OSError as error:
+            self._broken = True
+            _settings.log("warn", f"SENNIT_TRACE={self._path!r} ends here: {error.strerror}")
+        finally:
+            fcntl.lockf(self._file, fcntl.LOCK_UN, 1, WRITING)
+
+
+@functools.cache
+def open_trace(path: str, rank: int) -> Trace:
+    """A process's models share one, since closing a file drops all of the process's locks on it."""
+    return Trace(path, rank)
