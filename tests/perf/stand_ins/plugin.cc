@@ -35,6 +35,9 @@ void** request_among(Arguments... arguments) {
   return std::get<sizeof...(Arguments) - 1>(std::tuple(arguments...));
 }
 
+// A plugin that hangs does not report a lost peer either.
+Result unless_hanging(Result result) { return fault_is("hang") ? Result::kSuccess : result; }
+
 template <int V>
 NetTable<V> watched_net() {
   static const auto kReal = sennit_table<NetTable<V>>("ncclNetPlugin", V);
@@ -47,14 +50,14 @@ NetTable<V> watched_net() {
     if (fault_is("error")) return Result::kSystemError;
     if (fault_is("wrong") && size > 0) static_cast<char*>(data)[size - 1] ^= 0x10;
     note("isend " + std::to_string(size));
-    return kReal.isend(comm, data, size, rest...);
+    return unless_hanging(kReal.isend(comm, data, size, rest...));
   };
   table.irecv = [](void* comm, int count, void** data, Length<V, 9>* sizes, auto... rest) {
     if (refuses(request_among(rest...))) return Result::kSuccess;
     Result result = kReal.irecv(comm, count, data, sizes, rest...);
     open.push_back(*request_among(rest...));
     note("irecv " + std::to_string(sizes[0]) + " " + std::to_string(++receives));
-    return result;
+    return unless_hanging(result);
   };
   table.test = [](void* request, int* done, int* sizes) {
     *done = 0;
