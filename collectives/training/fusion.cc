@@ -18,12 +18,12 @@ struct Demand {
 // is short and large elsewhere. This only proposes: the simulator has the last word.
 class DeadlineFuser {
  public:
-  DeadlineFuser(const Problem& problem, const Fusion& single, const Demand& demand)
-      : problem_(problem), single_(single), demand_(demand) {}
+  DeadlineFuser(const Problem& problem, const Fusion& unfused, const Demand& demand)
+      : problem_(problem), unfused_(unfused), demand_(demand) {}
 
   // The shortest target that `fuse` meets, to a small fraction.
   Time shortest_step() const {
-    Time low = single_.backward + problem_.gap + single_.forward;
+    Time low = unfused_.backward + problem_.gap + unfused_.forward;
     Time high = low + problem_.link.control;
     for (const Tensor& tensor : problem_.tensors) high += demand_.total.of(tensor.bytes);
     while (high - low > high / 8192) {
@@ -46,7 +46,7 @@ class DeadlineFuser {
     Outcome outcome;
     outcome.bundle_of.reserve(problem_.tensors.size());
     std::map<int, Open> open;  // by kind
-    Open next{.tail = single_.forward};
+    Open next{.tail = unfused_.forward};
     for (const Tensor& tensor : problem_.tensors) {
       auto found = open.find(tensor.kind);
       if (found != open.end() && step(with(found->second, tensor)) <= target) {
@@ -86,11 +86,11 @@ class DeadlineFuser {
       Time ahead = cost.start * bundle.number + cost.transfer(bundle.bytes_ahead) + problem_.link.control;
       return std::max(bundle.ready, std::min(bundle.ready, bundle.earliest_ahead) + ahead) + cost.of(bundle.bytes);
     };
-    return std::max(arrival(demand_.total) + bundle.tail, arrival(demand_.before_forward) + single_.forward);
+    return std::max(arrival(demand_.total) + bundle.tail, arrival(demand_.before_forward) + unfused_.forward);
   }
 
   const Problem& problem_;
-  const Fusion& single_;  // any fusion, for the lengths of backward and forward
+  const Fusion& unfused_;  // for the lengths of backward and forward
   Demand demand_;
 };
 
@@ -140,15 +140,15 @@ Fusions::Fusions(const Problem& problem) {
   const Cost whole = problem.link.whole();
   const Bytes smallest = std::max({Bytes{1}, whole.moved_in(whole.start, total) / 4, total / 4096});
   for (Bytes threshold = total; threshold >= smallest; threshold /= 2) add(fuse_by_size(problem, threshold));
-  const Fusion single = fuse_by_size(problem, 0);
-  add(single);
+  const Fusion unfused = fuse_by_size(problem, 0);
+  add(unfused);
   by_size = all.size();
 
   for (const Demand& demand : demands(problem)) {
-    DeadlineFuser fuser(problem, single, demand);
+    DeadlineFuser fuser(problem, unfused, demand);
     Time shortest = fuser.shortest_step();
     // Looser targets need fewer bundles.
-    for (Time thousandths : {0, 2, 4, 8, 16}) {
+    for (Time thousandths : {0, 1, 2, 4, 8, 16}) {
       add({problem, fuser.fuse(shortest + shortest / 1000 * thousandths).bundle_of});
     }
   }

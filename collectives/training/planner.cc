@@ -21,31 +21,30 @@ constexpr Bytes kMostEqualBlocks = 1024;
 constexpr size_t kSearches = 6;
 constexpr int kSearchEffort = 100'000;
 
+// An operation also costs the host time, which the simulator leaves out: some 30 µs to launch, and more to wait for it
+// and use its result. So a step may be longer by one part in kTolerance, if that saves enough operations at this price.
+constexpr Time kOperationPrice = 100'000;
+constexpr Time kTolerance = 200;
+
 struct Candidate {
-  Scheme scheme;
   const Fusion* fusion;
   Schedule schedule;
   Time step;
 
-  std::pair<size_t, Time> burden() const { return {schedule.operations.size(), step}; }
+  Time burden() const { return step + kOperationPrice * std::ssize(schedule.operations); }
 };
 
-// Keeps the candidates that can still win. Of equals, the first entered does.
+// Keeps those candidates of a scheme that can still win. Of equals, the first entered does.
 class Contest {
  public:
   void enter(Candidate candidate) {
+    auto beats = [&](const Candidate& kept) {
+      return kept.step <= candidate.step && kept.burden() <= candidate.burden();
+    };
+    if (std::ranges::any_of(kept_, beats)) return;
     shortest_ = std::min(shortest_, candidate.step);
-    bool beaten = std::ranges::any_of(kept_, [&](const Candidate& other) {
-      return other.step <= candidate.step && other.burden() <= candidate.burden();
-    });
-    if (!beaten) kept_.push_back(std::move(candidate));
-    std::erase_if(kept_, [&](const Candidate& other) { return !within_reach(other.step); });
-  }
-
-  // Takes in the winner of another contest, without letting the two tolerances add up.
-  void merge(const Contest& other) {
-    shortest_ = std::min(shortest_, other.shortest_);
-    enter(other.winner());
+    kept_.push_back(std::move(candidate));
+    std::erase_if(kept_, [&](const Candidate& kept) { return !within_reach(kept.step); });
   }
 
   bool within_reach(Time step) const { return step - shortest_ <= shortest_ / kTolerance; }
@@ -104,7 +103,7 @@ class Search {
 
   Time enter(const Fusion& fusion, Schedule schedule) {
     Time step = simulate(problem_, fusion, schedule).step;
-    contest_.enter({scheme_, &fusion, std::move(schedule), step});
+    contest_.enter({&fusion, std::move(schedule), step});
     return step;
   }
 
@@ -140,7 +139,7 @@ class Search {
     if (problem_.link.preemptive) return;
     for (Schedule& schedule : in_two_phases(problem_, fusion)) enter(fusion, std::move(schedule));
     for (Method method : methods()) {
-      UsByte us_byte(problem_, fusion, problem_.granule, method);
+      UsByte us_byte(problem_, fusion, method);
       leads_.push_back({enter(fusion, us_byte.schedule(us_byte.forward_order())), &fusion, us_byte});
     }
   }
@@ -164,7 +163,7 @@ class Search {
   std::vector<Lead> leads_;
 };
 
-Contest contest_of(const Problem& problem, const Fusions& fusions, Scheme scheme) {
+Candidate best_of(const Problem& problem, const Fusions& fusions, Scheme scheme) {
   Contest contest;
   Search(problem, fusions, scheme, contest).run();
   // Where two halves move bytes faster than an all-reduce, they may also serve for whole blocks.
@@ -175,7 +174,7 @@ Contest contest_of(const Problem& problem, const Fusions& fusions, Scheme scheme
     halves_only.link.all_reduce.reset();
     Search(halves_only, fusions, scheme, contest).run();
   }
-  return contest;
+  return contest.winner();
 }
 
 // In the order in which they win a tie: the simplest, unless priorities can adapt to what the model got wrong.
@@ -205,16 +204,20 @@ std::optional<Scheme> scheme_named(std::string_view name) {
 Plan plan(const Problem& problem, std::optional<Scheme> scheme) {
   check(problem);
   const Fusions fusions(problem);
-  Contest overall;
-  std::vector<Score> scores;
+  auto rank = [](Time step, const Schedule& schedule) { return std::pair(step, schedule.operations.size()); };
+  Plan best;
   for (Scheme tried : schemes_to_try(problem.link, scheme)) {
-    Contest contest = contest_of(problem, fusions, tried);
-    scores.push_back({tried, contest.winner().step});
-    overall.merge(contest);
+    Candidate candidate = best_of(problem, fusions, tried);
+    if (best.scores.empty() || rank(candidate.step, candidate.schedule) < rank(best.step, best.schedule)) {
+      best.scheme = tried;
+      best.step = candidate.step;
+      best.bundle_of = candidate.fusion->bundle_of;
+      best.schedule = std::move(candidate.schedule);
+    }
+    best.scores.push_back({tried, candidate.step});
   }
-  std::ranges::sort(scores, {}, &Score::scheme);
-  const Candidate& winner = overall.winner();
-  return {winner.scheme, winner.step, std::move(scores), winner.fusion->bundle_of, winner.schedule};
+  std::ranges::sort(best.scores, {}, &Score::scheme);
+  return best;
 }
 
 }  // namespace sennit::training

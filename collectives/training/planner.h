@@ -29,12 +29,8 @@ struct Plan {
   Schedule schedule;
 };
 
-// Each operation also costs the host some 30 µs, which the simulator leaves out. So of the plans whose steps are within
-// one part in this many of the shortest, the one with the fewest operations wins.
-constexpr Time kTolerance = 200;
-
-// The best plan of one scheme, or of all. On a link that cannot split, kSplit gives kWhole. A pure function: the same
-// problem always gives the same plan. Throws on a problem that `check` refuses.
+// The best plan of one scheme, or the one with the shortest step of all schemes' best. On a link that cannot split,
+// kSplit gives kWhole. The same problem always gives the same plan. Throws on a problem that `check` refuses.
 Plan plan(const Problem& problem, std::optional<Scheme> scheme = std::nullopt);
 
 }  // namespace sennit::training

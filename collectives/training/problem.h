@@ -38,7 +38,7 @@ struct Link {
   Time control = 0;         // what the control operation takes
 
   bool splits() const { return reduce_scatter && all_gather; }
-  // These three need a link that has what they name. Without an all-reduce, its two halves make one.
+  // The first two mean nothing unless the link splits. Without an all-reduce, its two halves make one.
   Cost scatter() const { return reduce_scatter.value_or(Cost{}); }
   Cost gather() const { return all_gather.value_or(Cost{}); }
   Cost whole() const { return all_reduce.value_or(scatter() + gather()); }

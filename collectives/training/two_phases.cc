@@ -152,7 +152,7 @@ std::vector<Schedule> in_two_phases(const Problem& problem, const Fusion& fusion
     Placer placer(problem, fusion, std::move(routes));
     Time start = placer.earliest_start();
     // A slightly later start often saves cuts.
-    for (Time delay : {Time{0}, (start + fusion.forward) / 300}) {
+    for (Time delay : {Time{0}, (start + fusion.forward) / 1000}) {
       if (auto shares = placer.place(start + delay)) schedules.push_back(build(problem, fusion, *shares));
     }
   }

@@ -46,9 +46,9 @@ std::vector<UsByte::Piece> UsByte::during_backward(const std::vector<int>& order
       if (pieces.empty() || pieces.back().bundle != bundle) pieces.push_back({.bundle = bundle, .start = now});
       Piece& piece = pieces.back();
       Bytes available = left[bundle] + piece.bytes;
-      Bytes enough = cost.moved_in(until - piece.start - cost.start - 1, available) + 1;
-      // Always growing, so that rounding cannot stall the loop.
-      piece.bytes = std::min(available, round_up(std::max(enough, piece.bytes + 1), unit_));
+      Bytes enough = cost.moved_in(until - piece.start - cost.start, available);
+      // If that falls short by a fraction of a granule, the next turn adds one.
+      piece.bytes = std::min(available, round_up(std::max(enough, piece.bytes + 1), problem_.granule));
       left[bundle] = available - piece.bytes;
       now = piece.start + cost.of(piece.bytes);
       if (left[bundle] == 0) waiting.pop();

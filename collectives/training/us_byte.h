@@ -14,9 +14,8 @@ namespace sennit::training {
 // idle link time in order of use.
 class UsByte {
  public:
-  // Blocks are cut at multiples of `unit`, itself a multiple of the granule.
-  UsByte(const Problem& problem, const Fusion& fusion, Bytes unit, Method method)
-      : problem_(problem), fusion_(fusion), unit_(unit), method_(method) {}
+  UsByte(const Problem& problem, const Fusion& fusion, Method method)
+      : problem_(problem), fusion_(fusion), method_(method) {}
 
   // Orders list every bundle, the most urgent first.
   std::vector<int> forward_order() const;
@@ -39,7 +38,6 @@ class UsByte {
 
   const Problem& problem_;
   const Fusion& fusion_;
-  Bytes unit_;
   Method method_;
 };
 
