@@ -11,9 +11,12 @@ static_assert(SENNIT_INVALID_ARGUMENT == static_cast<int>(Fault::kInvalidArgumen
 static_assert(SENNIT_INTERNAL_ERROR == static_cast<int>(Fault::kInternal));
 static_assert(SENNIT_FLOAT8_E5M2 == static_cast<int>(DataType::kFloat8E5M2) && SENNIT_FLOAT8_E5M2 + 1 == kDataTypes);
 static_assert(SENNIT_AVG == static_cast<int>(ReduceOp::kAvg) && SENNIT_AVG + 1 == kReduceOps);
+static_assert(SENNIT_BXOR == static_cast<int>(ReduceOp::kXor) && SENNIT_BXOR + 1 == kReduceOpsWithBitwise);
 
 // Has no destructor, so that it still works in an exit handler.
 thread_local std::array<char, 4096> last_error{};
+
+}  // namespace
 
 std::optional<Duration> checked_timeout(double seconds) {
   constexpr double kLongest = 1e9;  // further than this, a deadline could overflow the clock
@@ -21,8 +24,6 @@ std::optional<Duration> checked_timeout(double seconds) {
   if (seconds == 0 || seconds > kLongest) return std::nullopt;
   return from_seconds(seconds);
 }
-
-}  // namespace
 
 sennit_status record_current_error() noexcept {
   Error error = current_error();

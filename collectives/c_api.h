@@ -38,6 +38,15 @@ inline DataType checked_type(sennit_type type) {
   return static_cast<DataType>(type);
 }
 
+// Empty for no limit.
+std::optional<Duration> checked_timeout(double seconds);
+
+// A request is the operation itself.
+inline sennit_request* handle_of(Operation* operation) { return reinterpret_cast<sennit_request*>(operation); }
+inline Operation* operation_of(sennit_request* request) {
+  return reinterpret_cast<Operation*>(required(request, "request"));
+}
+
 // A group's premultiplied sums. Lock-free. An op holds its slot's number and a serial number of the process, so that
 // one that was destroyed, or belongs to another group, is refused.
 class PremulSums {

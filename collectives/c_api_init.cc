@@ -2,9 +2,11 @@
 // sends its reason instead, so that no other rank waits for it.
 #include <algorithm>
 #include <cstring>
+#include <mutex>
 #include <vector>
 
 #include "collectives/c_api.h"
+#include "collectives/c_api_internal.h"
 #include "net/bootstrap/rendezvous.h"
 
 namespace sennit::c_api {
@@ -39,8 +41,33 @@ Settings valid_settings() {
   return settings;
 }
 
-std::unique_ptr<Group> make_member(const Settings& settings, std::span<std::byte> encoded_contact) {
-  auto member = std::make_unique<Group>(std::make_shared<Engine>(settings, net::discover_host(settings)));
+std::shared_ptr<Engine> new_engine(const Settings& settings) {
+  return std::make_shared<Engine>(settings, net::discover_host(settings));
+}
+
+// The engine of the groups that share one. It lasts as long as any of them.
+std::shared_ptr<Engine> shared_engine(const char* usual_interfaces) {
+  struct Shared {
+    std::mutex mutex;
+    std::weak_ptr<Engine> engine;
+    unsigned forks = fork_count();
+  };
+  static std::atomic<Shared*> instance = new Shared;
+  // The parent's engine is not a forked child's, and its mutex may be held for ever.
+  if (Shared* known = instance; known->forks != fork_count()) instance.compare_exchange_strong(known, new Shared);
+  Shared& shared = *instance;
+
+  std::lock_guard lock(shared.mutex);
+  std::shared_ptr<Engine> engine = shared.engine.lock();
+  if (engine) return engine;
+  Settings settings = read_settings();
+  if (settings.socket_ifname.empty() && usual_interfaces != nullptr) settings.socket_ifname = usual_interfaces;
+  shared.engine = engine = new_engine(settings);
+  return engine;
+}
+
+std::unique_ptr<Group> make_member(std::shared_ptr<Engine> engine, std::span<std::byte> encoded_contact) {
+  auto member = std::make_unique<Group>(std::move(engine));
   net::encode_contact(member->contact(), encoded_contact);
   return member;
 }
@@ -56,7 +83,7 @@ sennit_group* start_at_rendezvous(const net::Launch& launch) {
   std::unique_ptr<Group> member;
   try {
     settings = read_settings();
-    member = make_member(settings, mine);
+    member = make_member(new_engine(settings), mine);
   } catch (...) {
     net::withdraw(launch, settings, current_error().what());
     throw;
@@ -82,11 +109,12 @@ net::Contact contact_in(Greeting& greeting, int rank, int size) {
   return net::decode_contact(greeting.contact());
 }
 
-sennit_group* start_by_exchange(int rank, int size, sennit_exchange exchange, void* context) {
+sennit_group* start_by_exchange(int rank, int size, sennit_exchange exchange, void* context,
+                                const std::function<std::shared_ptr<Engine>()>& get_engine) {
   Greeting mine{.rank = rank, .size = size};
   std::unique_ptr<Group> member;
   try {
-    member = make_member(read_settings(), mine.contact());
+    member = make_member(get_engine(), mine.contact());
   } catch (...) {
     Error error = current_error();
     mine.status = static_cast<int32_t>(error.fault());
@@ -133,6 +161,17 @@ sennit_status sennit_init_with_exchange(int rank, int size, sennit_exchange exch
   return guarded([&] {
     *required(group, "group") = nullptr;
     check_place(rank, size);
-    *group = start_by_exchange(rank, size, required(exchange, "exchange"), context);
+    *group = start_by_exchange(rank, size, required(exchange, "exchange"), context,
+                               [] { return new_engine(sennit::read_settings()); });
+  });
+}
+
+sennit_status sennit_internal_init_shared(int rank, int size, sennit_exchange exchange, void* context,
+                                          const char* usual_interfaces, sennit_group** group) {
+  return guarded([&] {
+    *required(group, "group") = nullptr;
+    check_place(rank, size);
+    *group = start_by_exchange(rank, size, required(exchange, "exchange"), context,
+                               [&] { return shared_engine(usual_interfaces); });
   });
 }

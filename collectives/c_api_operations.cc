@@ -4,10 +4,6 @@
 namespace sennit::c_api {
 namespace {
 
-// A request is the operation itself, and likewise for a held all-reduce.
-sennit_request* handle_of(Operation* operation) { return reinterpret_cast<sennit_request*>(operation); }
-sennit_held* handle_of(Held* held) { return reinterpret_cast<sennit_held*>(held); }
-Operation* operation_of(sennit_request* request) { return reinterpret_cast<Operation*>(required(request, "request")); }
 Held* held_of(sennit_held* held) { return reinterpret_cast<Held*>(required(held, "held")); }
 const Held* held_of(const sennit_held* held) { return reinterpret_cast<const Held*>(required(held, "held")); }
 
@@ -34,7 +30,7 @@ Call checked_call(const sennit_group* group, const Arguments& arguments, int pri
   call.output = arguments.output;
   call.priority = priority;
   call.tag = arguments.tag;
-  if (arguments.op >= 0 && arguments.op < kReduceOps) {
+  if (arguments.op >= 0 && arguments.op < kReduceOpsWithBitwise) {
     call.shape.op = static_cast<ReduceOp>(arguments.op);
   } else {
     group->premul_sums.apply(arguments.op, call);
@@ -185,7 +181,7 @@ sennit_status sennit_all_reduce_held(sennit_group* group, const void* input, voi
     Call call = checked_call(group, {kAllReduce, input, output, count, type, op}, priority);
     auto [blocks, reduction] = group->member->hold(call, block_count);
     hand_over_or_wait(reduction, request);
-    *held = handle_of(blocks);
+    *held = reinterpret_cast<sennit_held*>(blocks);
   });
 }
 

@@ -103,6 +103,10 @@ Extents extents_of(const Shape& shape, int rank, int size) {
     fail(Fault::kInvalidArgument, "{}: {} {} is not in this group; use 0 to {}", name_of(shape.collective),
          is_point_to_point(shape.collective) ? "peer" : "root", shape.root, size - 1);
   }
+  if (is_bitwise(shape.op) && is_float(shape.type)) {
+    fail(Fault::kInvalidArgument, "{}: a bitwise {} needs an integer type, not {}", name_of(shape.collective),
+         name_of(shape.op), name_of(shape.type));
+  }
   uint64_t bytes = bytes_of(shape, shape.count);
   bool is_root = rank == shape.root;
   switch (shape.collective) {

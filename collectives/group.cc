@@ -47,20 +47,49 @@ void Group::discard(Operation& operation) {
   idle_operations_.give_back(&operation);
 }
 
-Operation& Group::launch(const Call& call) {
+Operation& Group::launch(const Call& call, bool rank_order) {
   require_health();
-  Operation& operation = new_operation(call);
+  Operation& operation = new_operation(call, rank_order);
+  if (!operation.independent) operation.fenced = std::exchange(fence_next_, false);
   operation.sequence =
       operation.independent ? next_of_pair_[{call.shape.collective, call.shape.root, call.tag}]++ : next_sequence_++;
   scheduler_.submit(operation);
   return operation;
 }
 
-Operation* Group::post(const Call& call) {
+Operation* Group::post(const Call& call, bool rank_order) {
   net::Endpoint::Lock lock = endpoint().lock();
-  Operation& operation = launch(call);
+  Operation& operation = launch(call, rank_order);
   endpoint().flush();
   return &operation;
+}
+
+Operation* Group::post_from_any(Call call) {
+  net::Endpoint::Lock lock = endpoint().lock();
+  require_health();
+  if (size() == 1) fail(Fault::kInvalidArgument, "a receive from any rank needs a group with another rank");
+  call.shape.root = rank();
+  Operation& receive = new_operation(call);
+  lookout_.add(receive);
+  endpoint().flush();
+  return &receive;
+}
+
+uint32_t Group::next_receive(int peer, uint32_t tag) const {
+  auto found = next_of_pair_.find({Collective::kReceive, peer, tag});
+  return found != next_of_pair_.end() ? found->second : 0;
+}
+
+void Group::on_sender_found(Operation& receive, int peer) {
+  receive.shape.root = peer;
+  receive.only_block_built = false;
+  receive.sequence = next_of_pair_[{Collective::kReceive, peer, receive.tag}]++;
+  scheduler_.submit(receive);
+}
+
+void Group::fence() {
+  net::Endpoint::Lock lock = endpoint().lock();
+  fence_next_ = true;
 }
 
 void Group::run(const Call& call) {
@@ -84,6 +113,32 @@ void Group::wait(Operation* operation) {
   collect(*operation);
 }
 
+void Group::detach(Operation* operation, Observer observer, std::optional<Duration> timeout) {
+  net::Endpoint::Lock lock = endpoint().lock();
+  operation->observer = observer;
+  operation->timeout = timeout;
+  if (operation->done) tell_observer(*operation);
+}
+
+void Group::wait_until(const bool& done, Time deadline) {
+  net::Endpoint::Lock lock = endpoint().lock();
+  endpoint().wait(lock, done, deadline);
+}
+
+// A failed operation may still be on the stack of whoever noticed, so it stays until the group goes.
+void Group::tell_observer(Operation& operation) {
+  auto [on_end, context] = operation.observer;
+  int peer = operation.shape.root;
+  if (operation.failed && failure_) return on_end(context, static_cast<int>(failure_->fault()), failure_->what(), peer);
+  on_end(context, 0, nullptr, peer);
+  discard(operation);
+}
+
+void Group::succeed(Operation& operation) {
+  operation.end(false);
+  if (operation.observer.on_end != nullptr) tell_observer(operation);
+}
+
 void Group::collect(Operation& operation) {
   bool failed = operation.failed;
   discard(operation);
@@ -102,7 +157,8 @@ std::pair<Held*, Operation*> Group::hold(const Call& call, uint64_t block_count)
   whole.children = held.blocks();
   try {
     for (uint64_t block = 0; block < held.blocks() && !failure_; ++block) {
-      Operation& reduction = new_operation(held.reduction(block));
+      Operation& reduction = new_operation(held.reduction(block), true);
+      reduction.fenced = std::exchange(fence_next_, false);
       reduction.sequence = held.first_sequence + static_cast<uint32_t>(2 * block);
       reduction.signature = held.signature();
       reduction.parent = &whole;
@@ -127,10 +183,11 @@ Operation* Group::release(Held* held, uint64_t block, int priority) {
   Operation& gathering = new_operation(call, true);
   gathering.sequence = held->first_sequence + static_cast<uint32_t>(2 * block + 1);
   gathering.signature = held->signature();
-  gathering.independent = true;
+  gathering.fenced = std::exchange(fence_next_, false);
+  gathering.independent = !gathering.fenced;
   state.released = true;
-  if (state.reduction != nullptr) {
-    state.reduction->mention = nullptr;
+  if (state.reduction != nullptr) state.reduction->mention = nullptr;
+  if (state.reduction != nullptr && gathering.independent) {
     state.reduction->follower = &gathering;
   } else {
     scheduler_.submit(gathering);
@@ -141,13 +198,12 @@ Operation* Group::release(Held* held, uint64_t block, int priority) {
 }
 
 void Group::on_finished(Operation& operation) {
-  operation.end(false);
   Operation* parent = operation.parent;
-  if (parent == nullptr) return;
+  if (parent == nullptr) return succeed(operation);
   Operation* follower = operation.follower;
   if (operation.mention != nullptr) *operation.mention = nullptr;
   discard(operation);
-  if (--parent->children == 0) parent->end(false);
+  if (--parent->children == 0) succeed(*parent);
   if (follower != nullptr) scheduler_.submit(*follower);
 }
 

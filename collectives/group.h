@@ -10,6 +10,7 @@
 #include "collectives/call.h"
 #include "collectives/engine.h"
 #include "collectives/held.h"
+#include "collectives/lookout.h"
 #include "collectives/scheduler.h"
 #include "collectives/watchdog.h"
 
@@ -23,7 +24,7 @@ inline Range part_of(const Held& held, uint64_t block) { return held.part(block)
 // One rank's membership of a group. Several members of one group may share an engine. Thread-safe, but all ranks must
 // post a group's collectives in the same order. Call everything without the endpoint's lock.
 // A failure is final: it ends every operation on every member, and later calls throw it again.
-class Group final : private net::Mailbox, private Scheduler::Listener {
+class Group final : private net::Mailbox, private Scheduler::Listener, private Lookout::Listener {
  public:
   explicit Group(std::shared_ptr<Engine> engine);
 
@@ -47,7 +48,15 @@ class Group final : private net::Mailbox, private Scheduler::Listener {
   void set_timeout(std::optional<Duration> timeout);
 
   // Never refuses for lack of room. Throws on bad arguments, having started nothing.
-  Operation* post(const Call& call);
+  // With `rank_order`, sums are formed as under SENNIT_DETERMINISTIC.
+  Operation* post(const Call& call, bool rank_order = false);
+
+  // A receive of the first message with its tag, from any other member, that no receive is posted for.
+  Operation* post_from_any(Call call);
+
+  // The next collective or release starts only when the collectives before it have ended, and later ones wait with it.
+  // Such releases keep their place in the order, which must then be the same on all ranks.
+  void fence();
 
   // Post and wait in one.
   void run(const Call& call);
@@ -60,11 +69,20 @@ class Group final : private net::Mailbox, private Scheduler::Listener {
   bool test(Operation* operation);
   void wait(Operation* operation);
 
+  // In place of those two. The observer may hear before this returns. `timeout`, if set, replaces the group's.
+  void detach(Operation* operation, Observer observer, std::optional<Duration> timeout);
+  // Drives progress until an observer has set `done`, or until the deadline.
+  void wait_until(const bool& done, Time deadline);
+  void hand_over() { endpoint().hand_over(); }
+
   // Fails the group here and on the other members. On return no caller's memory is in use.
   void abort(const std::string& reason);
 
   // As abort, but silent if nothing is open: for a teardown that may be an orderly one.
   void cancel_open(const std::string& reason);
+
+  // Ends what is open, and the membership. Open sends and receives fail only the members that wait for them.
+  void leave();
 
  private:
   net::Endpoint& endpoint() const { return engine_->endpoint(); }
@@ -72,20 +90,27 @@ class Group final : private net::Mailbox, private Scheduler::Listener {
   // These need the endpoint's lock.
   void require_health() const;
   Operation& new_operation(const Call& call, bool rank_order = false);
-  Operation& launch(const Call& call);
+  Operation& launch(const Call& call, bool rank_order = false);
+  void succeed(Operation& operation);
+  void tell_observer(Operation& operation);
   void collect(Operation& operation);
   void discard(Operation& operation);
   bool any_open() const;
+  void fail_here(const Error& error, int origin);
   void fail_everywhere(const Error& error, int origin);
   void tell_members();
 
   void agree();
 
   void on_notice(const std::shared_ptr<net::Link>& link, std::span<const std::byte> notice) override;
+  void on_early() override { lookout_.match(); }
   void on_tick(Time now) override;
   void on_unmatched(net::Link& link, uint32_t theirs, const net::Key& key, const net::Signature& signature) override;
   void on_finished(Operation& operation) override;
   void on_failed(const Operation& operation, const Setback& setback) override;
+  uint32_t next_receive(int peer, uint32_t tag) const override;
+  void on_sender_found(Operation& receive, int peer) override;
+  void on_senders_lost(const Operation& receive, const Setback& setback) override { on_failed(receive, setback); }
 
   std::shared_ptr<Engine> engine_;
   Roster roster_;
@@ -93,8 +118,10 @@ class Group final : private net::Mailbox, private Scheduler::Listener {
   unsigned generation_ = 0;
   Scheduler scheduler_{roster_, cluster_, *this};
   Watchdog watchdog_{roster_};
+  Lookout lookout_{roster_, *this};
 
   uint32_t next_sequence_ = 0;
+  bool fence_next_ = false;
   std::map<std::tuple<Collective, int, uint32_t>, uint32_t> next_of_pair_;  // by direction, peer and tag
 
   // A caller may still refer to these. An operation is the group's until test or wait has reported its end.

@@ -24,7 +24,9 @@ Error disagreement(const Operation& operation, int rank, const net::Signature& m
 
 }  // namespace
 
-bool Group::any_open() const { return !scheduler_.collectives().empty() || !scheduler_.independents().empty(); }
+bool Group::any_open() const {
+  return !scheduler_.collectives().empty() || !scheduler_.independents().empty() || lookout_.waiting();
+}
 
 void Group::abort(const std::string& reason) {
   net::Endpoint::Lock lock = endpoint().lock();
@@ -39,14 +41,30 @@ void Group::cancel_open(const std::string& reason) {
   endpoint().flush();
 }
 
-void Group::fail_everywhere(const Error& error, int origin) {
+void Group::leave() {
+  net::Endpoint::Lock lock = endpoint().lock();
   if (failure_) return;
+  bool needed = !scheduler_.collectives().empty();
+  fail_here({Fault::kPeerLost, text("rank {} left the group with operations still open", rank())}, rank());
+  needed ? tell_members() : endpoint().close(roster_.mailbox());
+  endpoint().flush();
+}
+
+void Group::fail_here(const Error& error, int origin) {
   failure_ = error;
   failure_origin_ = origin;
   scheduler_.stop();
+  lookout_.stop();
   for (Operation* operation = operations_.first(); operation != nullptr; operation = operations_.after(*operation)) {
-    if (!operation->done) operation->end(true);
+    if (operation->done) continue;
+    operation->end(true);
+    if (operation->observer.on_end != nullptr) tell_observer(*operation);
   }
+}
+
+void Group::fail_everywhere(const Error& error, int origin) {
+  if (failure_) return;
+  fail_here(error, origin);
   log(LogLevel::kDebug, "a group has failed: {}", error.what());
   tell_members();
 }

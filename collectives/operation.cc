@@ -28,7 +28,9 @@ void Operation::prepare(const Call& call, const Cluster& cluster, int rank, unsi
   children = progress_seen = 0;
   next_block = blocks_in_flight = 0;
   stalled_for = {};
-  done = failed = false;
+  timeout.reset();
+  observer.on_end = nullptr;
+  fenced = done = failed = false;
 }
 
 void Operation::plan_anew(const Shape& wanted, const Cluster& cluster, int rank, bool rank_order) {

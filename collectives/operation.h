@@ -20,6 +20,13 @@ struct ByAge;
 struct ByUrgency;
 struct ByOwner;
 
+// Hears of the end of an operation that nobody will collect. `failure` is null if all went well, and `peer` is the
+// other end of a send or receive. It runs under the endpoint's lock.
+struct Observer {
+  void (*on_end)(void* context, int fault, const char* failure, int peer) = nullptr;
+  void* context = nullptr;
+};
+
 // A posted call. Operations are reused, and one that gets the same call again keeps its plan and its schedule.
 class Operation final : public Task, public ListNode<ByAge>, public ListNode<ByUrgency>, public ListNode<ByOwner> {
  public:
@@ -35,6 +42,11 @@ class Operation final : public Task, public ListNode<ByAge>, public ListNode<ByU
 
   // Ranks need not start these in the same order as the others, so they never wait for room behind one.
   bool independent = false;
+
+  // Starts only when every collective before it has ended.
+  bool fenced = false;
+
+  Observer observer;
 
   // The parts of a held all-reduce.
   Operation* parent = nullptr;    // ends with the last of its children, which no caller sees
@@ -52,6 +64,8 @@ class Operation final : public Task, public ListNode<ByAge>, public ListNode<ByU
   // The watchdog's.
   uint64_t progress_seen = 0;
   Duration stalled_for{};
+  std::optional<Duration> timeout;  // in place of the group's; kNoTimeout for none
+  static constexpr Duration kNoTimeout = Duration::max();
 
   // Written under the lock. has_ended may be asked without it.
   bool done = false;

@@ -30,12 +30,23 @@ void Scheduler::submit(Operation& operation) {
   if (operation.independent) {
     independent_.push_back(operation);
     hungry_.push_back(operation);
+  } else if (!in_order_.empty() && (operation.fenced || !fenced_off_.empty())) {
+    fenced_off_.push_back(operation);
   } else {
-    in_order_.push_back(operation);
-    by_urgency_.insert_sorted(operation,
-                              [](const Operation& a, const Operation& b) { return a.priority > b.priority; });
+    admit(operation);
   }
   fill();
+}
+
+void Scheduler::admit(Operation& operation) {
+  in_order_.push_back(operation);
+  by_urgency_.insert_sorted(operation, [](const Operation& a, const Operation& b) { return a.priority > b.priority; });
+}
+
+void Scheduler::open_fence() {
+  do {
+    admit(*fenced_off_.pop_front());
+  } while (!fenced_off_.empty() && !fenced_off_.first()->fenced);
 }
 
 Operation* Scheduler::next_to_start() {
@@ -92,6 +103,7 @@ void Scheduler::on_block_done(Operation& operation, Block& block) {
   if (operation.blocks_in_flight == 0 && !has_more(operation)) {
     List<Operation, ByAge>::remove(operation);
     List<Operation, ByUrgency>::remove(operation);
+    if (!fenced_off_.empty() && in_order_.empty()) open_fence();
     listener_.on_finished(operation);
   } else if (operation.independent && !operation.ListNode<ByUrgency>::linked()) {
     hungry_.push_back(operation);
@@ -100,7 +112,7 @@ void Scheduler::on_block_done(Operation& operation, Block& block) {
 }
 
 void Scheduler::stop() {
-  for (List<Operation, ByAge>* operations : {&in_order_, &independent_}) {
+  for (List<Operation, ByAge>* operations : {&in_order_, &independent_, &fenced_off_}) {
     while (Operation* operation = operations->pop_front()) {
       List<Operation, ByUrgency>::remove(*operation);
       while (Block* block = operation->blocks.first()) {

@@ -33,10 +33,15 @@ class Scheduler {
   const List<Operation, ByAge>& collectives() const { return in_order_; }
   const List<Operation, ByAge>& independents() const { return independent_; }
 
+  // The collectives from the first fenced one on. There are some only while an older one is open.
+  const List<Operation, ByAge>& fenced_off() const { return fenced_off_; }
+
   void on_block_done(Operation& operation, Block& block);
   void on_block_failed(Operation& operation, const Setback& setback) { listener_.on_failed(operation, setback); }
 
  private:
+  void admit(Operation& operation);
+  void open_fence();
   void fill();
   Operation* next_to_start();
   void start_block(Operation& operation);
@@ -47,6 +52,7 @@ class Scheduler {
   Listener& listener_;
   List<Operation, ByAge> in_order_;
   List<Operation, ByAge> independent_;
+  List<Operation, ByAge> fenced_off_;
   List<Operation, ByUrgency> by_urgency_;  // those of in_order_
   List<Operation, ByUrgency> hungry_;      // independent ones that may have room for a block
   Recycler<Block> blocks_{64};

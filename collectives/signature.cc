@@ -18,6 +18,8 @@ struct Fields {
   uint32_t root : 18;  // if held: a digest of the block size
 };
 
+static_assert(kReduceOpsWithBitwise == 1 << 3, "every value of a peer's `op` must have a name");
+
 uint64_t digest(std::span<const uint64_t> numbers) { return net::keyed_hash({}, std::as_bytes(numbers)); }
 
 bool has_root(Collective collective) {
@@ -47,7 +49,7 @@ net::Signature held_signature_of(const Shape& shape, uint64_t block_count) {
 std::string describe(const net::Signature& signature) {
   auto fields = std::bit_cast<Fields>(signature.shape);
   auto collective = static_cast<Collective>(fields.collective);
-  if (collective > Collective::kSend || fields.type >= kDataTypes || fields.op >= kReduceOps) return "an unknown call";
+  if (collective > Collective::kSend || fields.type >= kDataTypes) return "an unknown call";
   if (collective == Collective::kBarrier) return "barrier";
 
   std::string_view type = name_of(static_cast<DataType>(fields.type));

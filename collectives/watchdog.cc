@@ -38,28 +38,45 @@ std::optional<Error> Watchdog::tick(Time now, const Scheduler& scheduler) {
   Duration elapsed = std::min(now - std::exchange(last_tick_, now), kLongestTick);
   // A younger collective may be waiting for room on some rank. The oldest never is.
   Operation* oldest = scheduler.collectives().first();
-  std::optional<Error> error = oldest != nullptr ? watch(*oldest, elapsed) : std::nullopt;
+  std::optional<Error> error = oldest != nullptr ? watch(*oldest, elapsed, shortest_timeout(scheduler)) : std::nullopt;
   const auto& independents = scheduler.independents();
   for (Operation* other = independents.first(); other != nullptr && !error; other = independents.after(*other)) {
-    error = watch(*other, elapsed);
+    error = watch(*other, elapsed, timeout_of(*other));
   }
   return error;
 }
 
-std::optional<Error> Watchdog::watch(Operation& operation, Duration elapsed) {
+Duration Watchdog::timeout_of(const Operation& operation) const {
+  return operation.timeout.value_or(timeout_.value_or(Operation::kNoTimeout));
+}
+
+// The oldest collective holds up the others, so their own timeouts apply to it.
+Duration Watchdog::shortest_timeout(const Scheduler& scheduler) const {
+  Duration shortest = timeout_of(*scheduler.collectives().first());
+  for (const List<Operation, ByAge>* open : {&scheduler.collectives(), &scheduler.fenced_off()}) {
+    for (Operation* operation = open->first(); operation != nullptr; operation = open->after(*operation)) {
+      shortest = std::min(shortest, operation->timeout.value_or(shortest));
+    }
+  }
+  return shortest;
+}
+
+std::optional<Error> Watchdog::watch(Operation& operation, Duration elapsed, Duration timeout) {
   uint64_t progress = progress_of(operation);
   bool moved = std::exchange(operation.progress_seen, progress) != progress;
   Duration before = std::exchange(operation.stalled_for, moved ? Duration() : operation.stalled_for + elapsed);
   auto passed = [&](Duration mark) { return before < mark && operation.stalled_for >= mark; };
 
-  Duration log_after = timeout_ ? std::min(kLogAfter, *timeout_ / 2) : kLogAfter;
+  Duration log_after = std::min(kLogAfter, timeout / 2);
   if (passed(log_after)) call_roll(operation, 0);
   if (passed(log_after + kGrace)) log(LogLevel::kWarn, "{}", describe_stall(operation, log_after));
-  if (!timeout_) return std::nullopt;
-  if (passed(*timeout_)) call_roll(operation, 1);
-  if (operation.stalled_for < *timeout_ + kGrace) return std::nullopt;
+  if (timeout == Operation::kNoTimeout) return std::nullopt;
+  if (passed(timeout)) call_roll(operation, 1);
+  if (operation.stalled_for < timeout + kGrace) return std::nullopt;
   return Error(Fault::kTimedOut,
-               text("{}; if that is no fault, raise SENNIT_TIMEOUT", describe_stall(operation, *timeout_)));
+               text("{}; if that is no fault, raise the group's timeout, which is SENNIT_TIMEOUT unless the "
+                    "program set one",
+                    describe_stall(operation, timeout)));
 }
 
 void Watchdog::call_roll(const Operation& operation, int round) {

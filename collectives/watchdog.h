@@ -26,7 +26,9 @@ class Watchdog {
   void on_notice(const Notice& notice, uint32_t next_sequence);
 
  private:
-  std::optional<Error> watch(Operation& operation, Duration elapsed);
+  std::optional<Error> watch(Operation& operation, Duration elapsed, Duration timeout);
+  Duration timeout_of(const Operation& operation) const;
+  Duration shortest_timeout(const Scheduler& scheduler) const;
   void call_roll(const Operation& operation, int round);
   bool follow(uint32_t sequence, int round);
   void tell(int peer, Notice::Kind kind, int rank);

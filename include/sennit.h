@@ -48,6 +48,8 @@ enum {
 /* One of these, or a value from sennit_op_create_premul_sum. */
 typedef int sennit_op;
 enum { SENNIT_SUM = 0, SENNIT_PROD = 1, SENNIT_MAX = 2, SENNIT_MIN = 3, SENNIT_AVG = 4 };
+/* Bitwise, for integer types. NCCL has none. */
+enum { SENNIT_BAND = 5, SENNIT_BOR = 6, SENNIT_BXOR = 7 };
 
 typedef struct sennit_group sennit_group;
 typedef struct sennit_request sennit_request;
@@ -150,7 +152,8 @@ sennit_status sennit_wait(sennit_request* request);
 
 /* ---- An all-reduce whose all-gather is held back.
  * The buffer is cut into blocks of `block_count` elements (0: one block), and each rank owns a part of each block.
- * `request` ends when this rank's parts of `output` hold their results, which it may then read or change. ---- */
+ * `request` ends when this rank's parts of `output` hold their results, which it may then read or change.
+ * It adds in rank order, so the results do not depend on where the blocks are cut. ---- */
 sennit_status sennit_all_reduce_held(sennit_group* group, const void* input, void* output, uint64_t count,
                                      sennit_type type, sennit_op op, uint64_t block_count, int priority,
                                      sennit_held** held, sennit_request** request);

@@ -33,6 +33,12 @@ SENNIT_INLINE Lanes combine(Lanes a, Lanes b) {
     return b < a ? b : a;
   } else if constexpr (kOp == ReduceOp::kProd) {
     return static_cast<Lanes>(a * b);
+  } else if constexpr (kOp == ReduceOp::kAnd) {
+    return static_cast<Lanes>(a & b);
+  } else if constexpr (kOp == ReduceOp::kOr) {
+    return static_cast<Lanes>(a | b);
+  } else if constexpr (kOp == ReduceOp::kXor) {
+    return static_cast<Lanes>(a ^ b);
   } else {
     return static_cast<Lanes>(a + b);
   }

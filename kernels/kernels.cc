@@ -45,7 +45,9 @@ void check(DataType type) {
 
 void check(const Reduction& how, size_t input_count) {
   check(how.type);
-  if (static_cast<int>(how.op) >= kReduceOps) reject("a kernel was given a reduction that does not exist");
+  if (static_cast<int>(how.op) >= kReduceOpsWithBitwise || (is_bitwise(how.op) && is_float(how.type))) {
+    reject("a kernel was given a reduction that does not exist for its type");
+  }
   if (input_count == 0) reject("a reduction needs at least one input");
   if (how.divisor == 0 && how.op == ReduceOp::kAvg) reject("an average needs a divisor of at least 1");
 }

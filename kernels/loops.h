@@ -173,6 +173,14 @@ consteval void add_kernels(Path& path) {
   set(DataType::kFloat8E5M2, float_kernel<Isa, InterleavedLayout<Isa, Float8E5M2, 8>, kOp>());
 }
 
+// Bits do not care how they are grouped, so one kernel serves all integers.
+template <class Isa, ReduceOp kOp>
+consteval void add_bitwise_kernels(Path& path) {
+  for (int type = 0; !is_float(static_cast<DataType>(type)); ++type) {
+    path.kernels[type][static_cast<int>(kOp)] = integer_kernel<Isa, uint8_t, kOp>();
+  }
+}
+
 template <class Isa>
 consteval Path make_path(std::string_view name) {
   Path path{.name = name, .kernels = {}};
@@ -181,6 +189,9 @@ consteval Path make_path(std::string_view name) {
   add_kernels<Isa, ReduceOp::kMax>(path);
   add_kernels<Isa, ReduceOp::kMin>(path);
   add_kernels<Isa, ReduceOp::kAvg>(path);
+  add_bitwise_kernels<Isa, ReduceOp::kAnd>(path);
+  add_bitwise_kernels<Isa, ReduceOp::kOr>(path);
+  add_bitwise_kernels<Isa, ReduceOp::kXor>(path);
   return path;
 }
 

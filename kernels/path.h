@@ -25,7 +25,7 @@ struct Path {
   using Kernel = void (*)(const Job&);
 
   std::string_view name;
-  Kernel kernels[kDataTypes][kReduceOps];
+  Kernel kernels[kDataTypes][kReduceOpsWithBitwise];
 };
 
 extern const Path kPortablePath;

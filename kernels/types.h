@@ -24,8 +24,12 @@ enum class DataType : uint8_t {
 };
 inline constexpr int kDataTypes = 12;
 
-enum class ReduceOp : uint8_t { kSum, kProd, kMax, kMin, kAvg };
+enum class ReduceOp : uint8_t { kSum, kProd, kMax, kMin, kAvg, kAnd, kOr, kXor };
+// The first five are NCCL's, and apply to every type. The bitwise ones are for integers.
 inline constexpr int kReduceOps = 5;
+inline constexpr int kReduceOpsWithBitwise = 8;
+
+constexpr bool is_bitwise(ReduceOp op) { return op > ReduceOp::kAvg; }
 
 inline constexpr std::array<uint8_t, kDataTypes> kElementSizes = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1};
 constexpr size_t size_of(DataType type) { return kElementSizes[static_cast<size_t>(type)]; }
@@ -40,7 +44,8 @@ constexpr std::string_view name_of(DataType type) {
 }
 
 constexpr std::string_view name_of(ReduceOp op) {
-  constexpr std::array<std::string_view, kReduceOps> kNames = {"sum", "prod", "max", "min", "avg"};
+  constexpr std::array<std::string_view, kReduceOpsWithBitwise> kNames = {"sum", "prod", "max", "min",
+                                                                          "avg", "and",  "or",  "xor"};
   return kNames[static_cast<size_t>(op)];
 }
 

@@ -124,7 +124,9 @@ class Endpoint::Core final : public Driven {
     while (!site.notices.empty()) {
       Site::Notice notice = std::move(site.notices.front());
       site.notices.pop_front();
-      if (Mailbox* mailbox = mailbox_at(notice.mailbox)) mailbox->on_notice(notice.link, notice.bytes);
+      if (Mailbox* mailbox = mailbox_at(notice.mailbox)) {
+        notice.link ? mailbox->on_notice(notice.link, notice.bytes) : mailbox->on_early();
+      }
     }
   }
 
@@ -199,6 +201,11 @@ void Endpoint::poll() {
   core_->driver.poll();
 }
 
+void Endpoint::hand_over() {
+  if (inherited()) fail_in_child();
+  core_->driver.hand_over();
+}
+
 uint32_t Endpoint::open(Mailbox& mailbox) {
   core_->site.mailboxes[++core_->last_mailbox] = &mailbox;
   return core_->last_mailbox;
@@ -215,10 +222,21 @@ std::shared_ptr<Link> Endpoint::link_to(const Card& peer, uint32_t reader) {
 
 const Error* Endpoint::failure_of(const Link& link) const { return link.failure(); }
 bool Endpoint::connected(const Link& link) const { return link.connected(); }
+bool Endpoint::broke(const Link& link) const { return link.failure() != nullptr && !link.peer_leaving(); }
 std::string Endpoint::describe(const Link& link) const { return link.describe(); }
 
 void Endpoint::post(Link& link, Send& send) { link.post(send); }
 void Endpoint::post(Link& link, Receive& receive) { link.post(receive); }
+
+bool Endpoint::holds_early(const Link& link, const Key& key) const { return link.holds_early(key); }
+
+void Endpoint::expect_early(uint32_t mailbox, bool expects) {
+  if (expects) {
+    core_->site.expectant.insert(mailbox);
+  } else {
+    core_->site.expectant.erase(mailbox);
+  }
+}
 
 void Endpoint::cancel(Send& send) {
   if (Link* link = Completions::link_of(send)) link->cancel(send);
@@ -234,7 +252,7 @@ void Endpoint::notify(Link& link, uint32_t mailbox, std::span<const std::byte> n
 }
 
 void Endpoint::flush() { core_->driver.flush(); }
-void Endpoint::wait(Lock& lock, const bool& done) { core_->driver.wait(lock, done); }
+void Endpoint::wait(Lock& lock, const bool& done, Time deadline) { core_->driver.wait(lock, done, deadline); }
 void Endpoint::expect_crowding() { core_->driver.expect_crowding(); }
 BufferPool& Endpoint::buffers() { return core_->site.buffers; }
 

@@ -23,6 +23,9 @@ class Mailbox {
   // What a peer passed to Endpoint::notify. The bytes are the peer's, so check them.
   virtual void on_notice(const std::shared_ptr<Link>& /*link*/, std::span<const std::byte> /*notice*/) {}
 
+  // A message, or the request to send one, has come ahead of its receive. Runs only after Endpoint::expect_early.
+  virtual void on_early() {}
+
   // Runs about ten times a second.
   virtual void on_tick(Time /*now*/) {}
 
@@ -53,6 +56,9 @@ class Endpoint {
   // One pass of progress. Never blocks: it does nothing while another thread holds the lock. Call without the lock.
   void poll();
 
+  // The caller will not wait soon, so the background thread takes over now. Call without the lock.
+  void hand_over();
+
   // Everything below needs the lock.
 
   // Numbers are never reused. After closing, what arrives for the number is dropped, and the peers' transfers that
@@ -68,12 +74,18 @@ class Endpoint {
   // Null while the link lives.
   const Error* failure_of(const Link& link) const;
   bool connected(const Link& link) const;
+  // Whether the link has failed without a goodbye from its peer.
+  bool broke(const Link& link) const;
   // For messages: the peer's host name and process, and the transport.
   std::string describe(const Link& link) const;
 
   // Callbacks never run inside these, and the frames may wait for the next flush, poll or wait.
   void post(Link& link, Send& send);
   void post(Link& link, Receive& receive);
+
+  // Whether the peer has sent, or asked to send, a message that no receive has matched yet.
+  bool holds_early(const Link& link, const Key& key) const;
+  void expect_early(uint32_t mailbox, bool expects);
 
   // On return the transfer's memory is no longer used and no callback will run. Harmless if it is not pending.
   void cancel(Send& send);
@@ -86,7 +98,8 @@ class Endpoint {
   void flush();
 
   // Drives progress, then sleeps, until `done` is true, which a callback must bring about. Releases the lock meanwhile.
-  void wait(Lock& lock, const bool& done);
+  // Returns at the deadline all the same.
+  void wait(Lock& lock, const bool& done, Time deadline = Time::max());
 
   // Says that ranks outnumber cores here, so that waiters yield at once.
   void expect_crowding();

@@ -156,6 +156,7 @@ void Inbox::keep(const Header& header, Buffer payload) {
   early->payload = std::move(payload);
   early_.insert(*early);
   static_cast<void>(early.release());
+  if (site_.expectant.contains(header.to)) site_.notices.push_back({nullptr, header.to, {}});
 }
 
 void Inbox::drop(Early& early) {

@@ -32,6 +32,7 @@ class Inbox {
   // Drops what arrived for a mailbox that has closed.
   void purge(uint32_t mailbox);
 
+  bool holds_early(const Key& key) const { return early_.find(key) != nullptr; }
   bool waiting() const { return !posted_.empty(); }
   void awaited_mailboxes(std::vector<uint32_t>& into) const;
   void list_unmatched(std::vector<Header>& into) const;

@@ -34,6 +34,7 @@ class Link final : public ListNode<>, public std::enable_shared_from_this<Link>,
   const Terms& terms() const { return mine_; }
   uint64_t peer_session() const { return theirs_.session; }
   const Error* failure() const { return failure_ ? &*failure_ : nullptr; }
+  bool peer_leaving() const { return peer_leaving_; }
   std::string describe() const;
 
   void post(Send& send);
@@ -49,6 +50,7 @@ class Link final : public ListNode<>, public std::enable_shared_from_this<Link>,
   void notify(uint32_t mailbox, std::span<const std::byte> notice);
   void purge(uint32_t mailbox);
   std::vector<Header> unmatched() const;
+  bool holds_early(const Key& key) const { return inbox_.holds_early(key); }
   // Whether a whole message has arrived for that mailbox, or for any if it is 0, and waits for its receive.
   bool holds_message_for(uint32_t mailbox) const;
 

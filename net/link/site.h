@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <memory>
+#include <set>
 #include <unordered_map>
 #include <vector>
 
@@ -27,7 +28,7 @@ struct Frame : ListNode<> {
 // What all the links of an endpoint share.
 struct Site {
   struct Notice {
-    std::shared_ptr<Link> link;
+    std::shared_ptr<Link> link;  // null: no notice came, but a message that an expectant mailbox has no receive for
     uint32_t mailbox = 0;
     std::vector<std::byte> bytes;
   };
@@ -68,8 +69,9 @@ struct Site {
   Recycler<Frame> frames{256};
   Completions completions;
   std::unordered_map<uint32_t, Mailbox*> mailboxes;
-  std::deque<Notice> notices;  // arrived, and not yet handed to their mailboxes
-  List<Link> stirred;          // links that may have something to send
+  std::set<uint32_t> expectant;  // the mailboxes that want to hear of early messages
+  std::deque<Notice> notices;    // arrived, and not yet handed to their mailboxes
+  List<Link> stirred;            // links that may have something to send
 };
 
 // How the two halves of a link reach the peer.

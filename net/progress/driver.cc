@@ -138,27 +138,36 @@ void Driver::flush() {
   leave();
 }
 
-void Driver::wait(Lock& lock, const bool& done) {
+void Driver::hand_over() {
+  visited_ = false;
+  background_bell_.ring();
+}
+
+// Sleeps while another waiter leads. False if the deadline came first.
+bool Driver::follow(Lock& lock, const bool& done, Time deadline) {
+  leave();
+  ++followers_;
+  bool in_time = something_ended_.wait_until(lock, deadline, [&] { return done || !led_; });
+  --followers_;
+  return in_time;
+}
+
+void Driver::wait(Lock& lock, const bool& done, Time deadline) {
   arrive();
   driven_.settle();
-  while (!done && led_) {
-    leave();
-    ++followers_;
-    something_ended_.wait(lock, [&] { return done || !led_; });
-    --followers_;
-  }
+  if (!done && led_ && !follow(lock, done, deadline)) return;
   if (!done) {
     struct Leadership {
       bool& led;
       ~Leadership() { led = false; }
     } leadership{led_ = true};
-    lead(lock, done);
+    lead(lock, done, deadline);
     arrive();
   }
   leave();
 }
 
-void Driver::lead(Lock& lock, const bool& done) {
+void Driver::lead(Lock& lock, const bool& done, Time deadline) {
   unsigned idle_passes = 0;
   Time sleep_at = Time::max();
   while (!done) {
@@ -167,23 +176,26 @@ void Driver::lead(Lock& lock, const bool& done) {
       sleep_at = Time::max();
       visited_.store(true, kRelaxed);
       if (contenders_.load(kRelaxed) > 0 && !done) let_others_in(lock);
+      if (deadline != Time::max() && !done && Clock::now() >= deadline) return;
     } else if (++idle_passes < kSpinPasses && !crowded_ && !poller_.makes_system_calls()) {
       if (idle_passes > kEagerPasses) relax();
-    } else if (Time now = Clock::now(); now < sleep_at) {
+    } else if (Time now = Clock::now(); now >= deadline) {
+      return;
+    } else if (now < sleep_at) {
       sleep_at = std::min(sleep_at, now + kSpinTime);
       let_others_in(lock);
     } else {
-      doze(lock);
+      doze(lock, std::min<Duration>(deadline - now, std::chrono::seconds(1)));
       if (pass(true)) sleep_at = Time::max();
     }
   }
 }
 
-void Driver::doze(Lock& lock) {
+void Driver::doze(Lock& lock, Duration limit) {
   if (poller_.arm()) {
     leader_asleep_ = true;
     lock.unlock();
-    leader_bell_.sleep(std::chrono::seconds(1), poller_.descriptor());
+    leader_bell_.sleep(limit, poller_.descriptor());
     contend(lock);
     leader_asleep_ = false;
   }

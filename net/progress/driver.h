@@ -45,7 +45,8 @@ class Driver {
 
   void poll();
   void flush();
-  void wait(Lock& lock, const bool& done);
+  void wait(Lock& lock, const bool& done, Time deadline = Time::max());
+  void hand_over();
 
   // With more ranks than cores, spinning only delays the rank that is waited for.
   void expect_crowding() { crowded_ = true; }
@@ -68,8 +69,9 @@ class Driver {
   void contend(Lock& lock);
   void let_others_in(Lock& lock);
   bool pass(bool every_descriptor);
-  void lead(Lock& lock, const bool& done);
-  void doze(Lock& lock);
+  bool follow(Lock& lock, const bool& done, Time deadline);
+  void lead(Lock& lock, const bool& done, Time deadline);
+  void doze(Lock& lock, Duration limit);
   void arrive();
   void leave();
   void serve();

@@ -1,0 +1,71 @@
+#include "collectives/c_api_internal.h"
+
+#include "collectives/c_api.h"
+
+using namespace sennit;
+using namespace sennit::c_api;
+
+namespace {
+
+Group& member_of(sennit_group* group) { return *required(group, "group")->member; }
+
+Call call_into(Collective collective, void* output, uint64_t count, sennit_type type) {
+  Call call;
+  call.shape.collective = collective;
+  call.shape.type = checked_type(type);
+  call.shape.count = count;
+  call.output = output;
+  return call;
+}
+
+}  // namespace
+
+sennit_status sennit_internal_leave(sennit_group* group) {
+  return guarded([&] { member_of(group).leave(); });
+}
+
+sennit_status sennit_internal_fence(sennit_group* group) {
+  return guarded([&] { member_of(group).fence(); });
+}
+
+sennit_status sennit_internal_sum_in_rank_order(sennit_group* group, void* data, uint64_t count, sennit_type type,
+                                                int priority, sennit_request** request) {
+  return guarded([&] {
+    *required(request, "request") = nullptr;
+    Call call = call_into(Collective::kAllReduce, data, count, type);
+    call.input = data;
+    call.priority = priority;
+    *request = handle_of(member_of(group).post(call, true));
+  });
+}
+
+sennit_status sennit_internal_receive_any(sennit_group* group, void* output, uint64_t count, sennit_type type,
+                                          uint32_t tag, sennit_request** request) {
+  return guarded([&] {
+    *required(request, "request") = nullptr;
+    Call call = call_into(Collective::kReceive, output, count, type);
+    call.tag = tag;
+    *request = handle_of(member_of(group).post_from_any(call));
+  });
+}
+
+sennit_status sennit_internal_detach(sennit_request* request, double timeout, sennit_internal_notice notice,
+                                     void* context) {
+  return guarded([&] {
+    Operation* operation = operation_of(request);
+    std::optional<Duration> own;
+    if (timeout >= 0) own = checked_timeout(timeout).value_or(Operation::kNoTimeout);
+    group_of(*operation).detach(operation, {required(notice, "notice"), context}, own);
+  });
+}
+
+sennit_status sennit_internal_wait(sennit_group* group, const bool* done, double seconds) {
+  return guarded([&] {
+    Duration limit = seconds > 0 ? checked_timeout(seconds).value_or(std::chrono::hours(24)) : Duration();
+    member_of(group).wait_until(*required(done, "done"), Clock::now() + limit);
+  });
+}
+
+sennit_status sennit_internal_hand_over(sennit_group* group) {
+  return guarded([&] { member_of(group).hand_over(); });
+}

@@ -1,0 +1,47 @@
+// What the PyTorch backend needs beyond sennit.h. None of it is stable.
+#pragma once
+
+#include "sennit.h"
+
+extern "C" {
+#pragma GCC visibility push(default)
+
+// As sennit_init_with_exchange, but all groups of a process that start this way share their connections and threads.
+// `usual_interfaces`, unless NULL, is what NCCL_SOCKET_IFNAME counts as while it is unset.
+sennit_status sennit_internal_init_shared(int rank, int size, sennit_exchange exchange, void* context,
+                                          const char* usual_interfaces, sennit_group** group);
+
+// Ends every open request, after which no buffer is in use. Unlike sennit_group_destroy, it may be called while other
+// threads use the group, and open sends and receives fail only the ranks that wait for them.
+sennit_status sennit_internal_leave(sennit_group* group);
+
+// The group's next collective or release starts only when the collectives before it have ended, and later ones wait
+// with it. Ranks need not agree on fences, except on those before releases.
+sennit_status sennit_internal_fence(sennit_group* group);
+
+// An all-reduce in place that adds in rank order, as a held one does.
+sennit_status sennit_internal_sum_in_rank_order(sennit_group* group, void* data, uint64_t count, sennit_type type,
+                                                int priority, sennit_request** request);
+
+// Receives the first message with this tag, from any other rank, that no receive is posted for. It fails when a rank
+// dies, or when all others have left.
+sennit_status sennit_internal_receive_any(sennit_group* group, void* output, uint64_t count, sennit_type type,
+                                          uint32_t tag, sennit_request** request);
+
+// `status` is a sennit_status, `failure` its cause or NULL, and `peer` the other end of a send or receive. It runs
+// under the engine's lock, on any thread, so it must be brief and must not call sennit.
+using sennit_internal_notice = void (*)(void* context, int status, const char* failure, int peer);
+
+// Gives up the request. In place of its result, `notice` is called once when it ends, perhaps before this returns.
+// `timeout` replaces the group's unless it is negative; 0 means for ever.
+sennit_status sennit_internal_detach(sennit_request* request, double timeout, sennit_internal_notice notice,
+                                     void* context);
+
+// Drives progress until a notice has set `*done`, but for `seconds` at most.
+sennit_status sennit_internal_wait(sennit_group* group, const bool* done, double seconds);
+
+// Says that the caller will not wait soon, so that the background thread takes over at once.
+sennit_status sennit_internal_hand_over(sennit_group* group);
+
+#pragma GCC visibility pop
+}

@@ -1,0 +1,1 @@
+../../../../collectives/c_api_internal.h

@@ -1,0 +1,51 @@
+// What sennit._backend sees of the extension.
+#include <pybind11/chrono.h>
+
+#include "backend.h"
+#include "blocks.h"
+#include "interpreter.h"
+
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
+  namespace py = pybind11;
+  using namespace sennit::pytorch;
+  using Started = Backend::Started;
+  using std::chrono::milliseconds;
+
+  py::module_::import("torch.distributed");
+
+  py::class_<HeldSum>(module, "HeldSum")
+      .def_property_readonly("part", &HeldSum::part)
+      .def_property_readonly("reduced", [](const HeldSum& held) -> Started { return held.reduced(); })
+      .def(
+          "release", [](HeldSum& held, int priority) -> Started { return held.release(priority); },
+          py::arg("priority"));
+
+  py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
+      .def_property_readonly("in_order", [](const Backend& backend) { return backend.membership()->in_order(); })
+      .def_property_readonly("options", &Backend::getBackendOptions)
+      .def("_set_default_timeout", &Backend::setTimeout, py::arg("timeout"))
+      // PyTorch asks this of a rank that a new group leaves out. Only NCCL needs such ranks to take part.
+      .def("perform_nocolor_split", [](const Backend&, const py::object&) {})
+      .def(
+          "hold",
+          [](const Backend& backend, const at::Tensor& tensor, int priority) {
+            return std::make_unique<HeldSum>(backend.membership(), tensor, priority);
+          },
+          py::arg("tensor"), py::arg("priority"))
+      .def(
+          "sum",
+          [](const Backend& backend, const at::Tensor& tensor, int priority) -> Started {
+            return start_sum(*backend.membership(), tensor, priority);
+          },
+          py::arg("tensor"), py::arg("priority"));
+
+  module.def("create", [](const c10::intrusive_ptr<c10d::Store>& store, int rank, int size, milliseconds timeout,
+                          const std::string& gloo_interfaces, bool in_order) {
+    return c10::make_intrusive<Backend>(*store, rank, size, timeout, gloo_interfaces, in_order);
+  });
+  module.def("finished_at", [](const Started& work) {
+    const auto* ours = dynamic_cast<const Work*>(work.get());
+    return ours != nullptr ? ours->finished_at() : std::nullopt;
+  });
+  module.def("prepare_exit", &Membership::prepare_exit, py::arg("hurried"), py::arg("leaving"));
+}
