@@ -2,8 +2,11 @@
 # what was installed.
 TOOLS_VENV = $(BUILD)/tools-venv
 PYTHON = $(TOOLS_VENV)/bin/python
+# The one with PyTorch.
+VENV = $(BUILD)/venv
+VENV_PYTHON = $(VENV)/bin/python
 SUBMAKE_FLAGS := --no-print-directory
 
-.PHONY: deps-build deps-test deps-bench deps-lint
-deps-build deps-test deps-bench deps-lint: deps-%:
+.PHONY: deps-build deps-test deps-bench deps-lint deps-torch deps-training
+deps-build deps-test deps-bench deps-lint deps-torch deps-training: deps-%:
 	@BUILD=$(BUILD) tools/install-deps $*

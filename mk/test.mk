@@ -9,14 +9,14 @@ TEST_DEADLINE ?= $(if $(SANITIZE)$(TEST_FULL),1200,600)
 RUN_TESTS = tools/run_tests.py --build $(BUILD) --deadline $(TEST_DEADLINE)
 
 .PHONY: test test-full test-sanitizers test-asan test-tsan run-tests run-sanitized-tests
-test: deps-test
+test: deps-test deps-training
 	@$(MAKE) $(SUBMAKE_FLAGS) run-tests
 
-test-full: deps-test
+test-full: deps-test deps-training
 	@TEST_FULL=1 $(MAKE) $(SUBMAKE_FLAGS) run-tests
 
-run-tests: all test-programs
-	@$(PYTHON) $(RUN_TESTS) $(TEST_PROGRAMS) $(PYTEST_FILES)
+run-tests: all test-programs fill-venv
+	@$(VENV_PYTHON) $(RUN_TESTS) $(TEST_PROGRAMS) $(PYTEST_FILES)
 
 # One after the other, since tests that share the cores are slow, and the second even if the first fails.
 test-sanitizers:

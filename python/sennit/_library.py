@@ -11,10 +11,11 @@ _NAME = "libnccl-net-sennit.so"
 @functools.cache
 def path() -> Path:
     """Raises ImportError, with the cure, if the library is not built."""
+    if given := os.environ.get("_SENNIT_LIBRARY"):  # by `sennit run`, so that Python loads the file that NCCL does
+        return Path(given)
     checkout = Path(__file__).resolve().parents[2]
-    # The build that `sennit run` came from, then make's own variable, which other projects may use as well.
-    builds = [os.environ.get("_SENNIT_BUILD"), os.environ.get("BUILD"), "build"]
-    candidates = [checkout / build / "lib" / _NAME for build in builds if build]
+    # BUILD is make's variable, but other projects use that name too.
+    candidates = [checkout / build / "lib" / _NAME for build in (os.environ.get("BUILD"), "build") if build]
     for candidate in candidates:
         if candidate.is_file():
             return candidate.resolve()

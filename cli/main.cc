@@ -1,0 +1,81 @@
+// The command line of `sennit`. Each subcommand does its work in a file of its own; CLI11 is slow to compile, and so
+// stays in this one.
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cstdio>
+#include <span>
+
+#include "base/error.h"
+#include "cli/run.h"
+#include "sennit.h"
+
+namespace sennit::cli {
+namespace {
+
+constexpr int kBadUsage = 2;
+constexpr int kOwnFailure = 125;  // as env and timeout have it
+
+CLI::App* add_run(CLI::App& program, RunOptions& options) {
+  CLI::App* run = program.add_subcommand("run", "Run a training job with sennit: sennit run [OPTIONS] -- COMMAND...");
+  run->add_flag("--no-plugin", options.no_plugin, "Leave NCCL as it is");
+  run->add_flag("--no-collnet", options.no_collnet, "Carry NCCL's traffic, but keep its own algorithms");
+  run->add_flag("--no-backend", options.no_backend, "Leave PyTorch's requests for gloo to Gloo");
+  CLI::Option* no_overlap = run->add_flag("--no-overlap", options.no_overlap, "Leave DistributedDataParallel as it is");
+  run->add_flag("--overlap-cuda", options.overlap_cuda, "Use the overlap layer on GPUs too, where it has never run")
+      ->excludes(no_overlap);
+  run->add_flag("--verify{8}", options.verify_steps, "Check the first steps against plain DDP; --verify=STEPS")
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  CLI::Option* dry_run = run->add_flag("--dry-run", options.dry_run, "Print the variables that would change, and stop");
+  run->add_flag("--json", options.json, "Print them as JSON")->needs(dry_run);
+  return run;
+}
+
+// Where sennit's own words end. CLI11 never sees COMMAND, in which it would find flags and lists.
+size_t count_own_words(std::span<char*> words) {
+  if (words.size() < 2 || std::string_view(words[1]) != "run") return words.size();
+  auto ends_flags = [](std::string_view word) { return word == "--" || !word.starts_with('-'); };
+  return std::find_if(words.begin() + 2, words.end(), ends_flags) - words.begin();
+}
+
+int refuse(std::string_view reason) {
+  (void)std::fputs(text("sennit: {}; see sennit --help or sennit run --help\n", printable(reason)).c_str(), stderr);
+  return kBadUsage;
+}
+
+int dispatch(std::span<char*> words) {
+  CLI::App program("Makes distributed training wait less for the network.", "sennit");
+  program.set_version_flag("--version", "sennit " SENNIT_VERSION);
+  RunOptions options;
+  CLI::App* run_command = add_run(program, options);
+
+  size_t own = count_own_words(words);
+  try {
+    program.parse(static_cast<int>(own), words.data());
+  } catch (const CLI::Success& help) {
+    return program.exit(help);
+  } catch (const CLI::ParseError& error) {
+    return refuse(error.what());
+  }
+  if (!run_command->parsed()) return refuse("name a subcommand");
+
+  options.command.assign(words.begin() + own, words.end());
+  if (!options.command.empty() && options.command.front() == "--") {
+    options.command.erase(options.command.begin());
+  } else if (own < words.size() && std::string_view(words[own - 1]) == "--verify" && parse_integer(words[own])) {
+    return refuse(text("write --verify={}", words[own]));
+  }
+  if (options.command.empty() && !options.dry_run) return refuse("name a command to run");
+  return run(options);
+}
+
+}  // namespace
+}  // namespace sennit::cli
+
+int main(int argc, char** argv) {
+  try {
+    return sennit::cli::dispatch({argv, static_cast<size_t>(argc)});
+  } catch (const std::exception& error) {
+    (void)std::fprintf(stderr, "sennit: %s\n", sennit::printable(error.what()).c_str());
+    return sennit::cli::kOwnFailure;
+  }
+}

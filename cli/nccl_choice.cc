@@ -1,0 +1,79 @@
+#include "cli/nccl_choice.h"
+
+#include <optional>
+
+#include "base/text.h"
+
+namespace sennit::cli {
+namespace {
+
+using plugin::Lookup;
+using plugin::value_of;
+
+// The plugin of that kind that NCCL would open, if it is not sennit's.
+std::optional<std::string> other_plugin(const Lookup& lookup, const char* variable, bool installed,
+                                        std::string_view file) {
+  std::string_view named = value_of(lookup, variable);
+  if (named.empty()) return installed ? std::optional(text("{} is installed", file)) : std::nullopt;
+  return plugin::names_sennit(named) ? std::nullopt : std::optional(text("{}={}", variable, named));
+}
+
+std::optional<std::string> reason_to_leave_alone(const NcclRequest& request, const Lookup& lookup,
+                                                 const NcclSite& site) {
+  if (plugin::demands_other_net(lookup)) return text("NCCL_NET={}", value_of(lookup, "NCCL_NET"));
+  if (plugin::reason_to_step_aside(request.transport, site.active_rdma, lookup)) {
+    return text("{} has an active RDMA port; NCCL_NET=sennit overrides", site.active_rdma.front());
+  }
+  std::string_view named = value_of(lookup, "NCCL_NET_PLUGIN");
+  if (plugin::demands_sennit(lookup) || plugin::names_sennit(named)) return std::nullopt;
+  if (!named.empty()) return text("NCCL_NET_PLUGIN={}", named);
+  if (plugin::names_sennit(value_of(lookup, "NCCL_ENV_PLUGIN"))) return std::nullopt;
+
+  std::optional<std::string> other = other_plugin(lookup, "NCCL_NET_PLUGIN", site.has_net_plugin, "libnccl-net.so");
+  // Another vendor's env plugin may be there to name that vendor's net.
+  if (!other && !plugin::holds(lookup, "NCCL_ENV_PLUGIN", "none")) {
+    other = other_plugin(lookup, "NCCL_ENV_PLUGIN", site.has_env_plugin, "libnccl-env.so");
+  }
+  return other ? std::optional(*other + "; NCCL_NET_PLUGIN=sennit overrides") : std::nullopt;
+}
+
+}  // namespace
+
+NcclChoice choose_for_nccl(const NcclRequest& request, const Variables& variables, const NcclSite& site) {
+  Variables seen = variables;
+  seen.insert(site.from_files.begin(), site.from_files.end());
+  Lookup lookup = lookup_in(seen);
+
+  NcclChoice choice;
+  if (std::optional<std::string> reason = reason_to_leave_alone(request, lookup, site)) {
+    choice.summary = text("NCCL is left as it is ({})", *reason);
+    return choice;
+  }
+  choice.uses_sennit = true;
+  auto supply = [&](const char* name, const char* value) {
+    if (value_of(lookup, name).empty()) choice.defaults[name] = seen[name] = value;
+  };
+
+  supply("NCCL_NET_PLUGIN", plugin::kName);
+  // Without it NCCL 2.28 and 2.29 forget the plugin when the last communicator ends.
+  supply("NCCL_NET_PLUGIN_REF_COUNT", "1");
+  // This makes a failed load an error, but it also forbids stepping aside for RDMA, or for a second plugin.
+  bool has_fallback = value_of(lookup, "NCCL_NET_PLUGIN").find(',') != std::string_view::npos;
+  if (!request.reaches_other_hosts && !has_fallback) supply("NCCL_NET", plugin::kName);
+
+  // Only sennit's tuner keeps CollNet from the collectives that it would slow down.
+  std::optional<std::string> tuner =
+      other_plugin(lookup, "NCCL_TUNER_PLUGIN", site.has_tuner_plugin, "libnccl-tuner.so");
+  if (!tuner) supply("NCCL_TUNER_PLUGIN", plugin::kName);
+  if (!tuner && request.collnet) supply("NCCL_COLLNET_ENABLE", "1");
+
+  bool collnet = request.collnet && plugin::switched_on(lookup, "NCCL_COLLNET_ENABLE", false);
+  if (tuner) {
+    choice.summary = text("NCCL gets sennit's net{}, but not its tuner ({})", collnet ? " and CollNet" : "", *tuner);
+  } else {
+    choice.summary = collnet ? "NCCL gets sennit's net, tuner and CollNet" : "NCCL gets sennit's net and tuner";
+  }
+  return choice;
+}
+
+}  // namespace sennit::cli

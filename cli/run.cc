@@ -1,0 +1,144 @@
+#include "cli/run.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/settings.h"
+#include "base/split.h"
+#include "cli/installation.h"
+#include "cli/nccl_choice.h"
+#include "cli/variables.h"
+
+namespace sennit::cli {
+namespace {
+
+constexpr int kCannotExecute = 126;
+constexpr int kNotFound = 127;
+
+// NAME=VALUE, with commas, for each of NCCL's variables that `sennit run` supplied.
+constexpr const char* kSupplied = "_SENNIT_SUPPLIED";
+// The folder with the sitecustomize that starts sennit in Python, within the package.
+constexpr std::string_view kSiteFolder = "/_startup/site";
+
+bool starts_ranks_on_other_hosts(const std::vector<std::string>& command) {
+  constexpr std::array<std::string_view, 12> kLaunchers = {"srun",    "sbatch",    "salloc",     "mpirun",
+                                                           "mpiexec", "orterun",   "prterun",    "jsrun",
+                                                           "aprun",   "deepspeed", "horovodrun", "qsub"};
+  // Any word counts, so that `time srun ...` does.
+  return std::ranges::any_of(command, [&](const std::string& word) {
+    return std::ranges::find(kLaunchers, std::filesystem::path(word).stem().string()) != kLaunchers.end();
+  });
+}
+
+// An outer `sennit run` may have had other flags or another host, and what it chose is not the user's word.
+void take_back_supplied(Variables& variables) {
+  auto supplied = variables.extract(kSupplied);
+  if (supplied.empty()) return;
+  for (const std::string& entry : split(supplied.mapped(), ",")) {
+    auto found = variables.find(entry.substr(0, entry.find('=')));
+    if (found != variables.end() && entry == text("{}={}", found->first, found->second)) variables.erase(found);
+  }
+}
+
+// Flags go before the environment.
+void apply_flags(const RunOptions& options, Variables& variables) {
+  if (options.no_backend) variables["SENNIT_SERVE_GLOO"] = "0";
+  if (options.no_overlap) variables["SENNIT_OVERLAP"] = "off";
+  if (options.overlap_cuda) variables["SENNIT_OVERLAP"] = "on";
+  if (!options.verify_steps.empty()) variables["SENNIT_VERIFY"] = options.verify_steps;
+}
+
+// This and the next return what they did, in words.
+std::string prepare_nccl(const RunOptions& options, const Settings& settings, Variables& variables) {
+  if (options.no_plugin) return "NCCL is left as it is (--no-plugin)";
+  NcclRequest request{.collnet = !options.no_collnet,
+                      .reaches_other_hosts = starts_ranks_on_other_hosts(options.command),
+                      .transport = settings.transport};
+  NcclChoice choice = choose_for_nccl(request, variables, survey_nccl_site(variables));
+  if (!choice.uses_sennit) return choice.summary;
+
+  put_first(variables, "LD_LIBRARY_PATH", library_file().parent_path().string());
+  if (options.no_collnet) variables["NCCL_COLLNET_ENABLE"] = "0";
+  for (const auto& [name, value] : choice.defaults) {
+    variables[name] = value;
+    append_listed(variables[kSupplied], text("{}={}", name, value), ",");
+  }
+  return choice.summary;
+}
+
+std::string prepare_python(const Settings& settings, Variables& variables) {
+  bool overlaps = settings.overlap != OverlapChoice::kOff;
+  if (!settings.serve_gloo && !overlaps) return "PyTorch is left as it is";
+
+  variables["_SENNIT_LIBRARY"] = library_file().string();
+  put_first(variables, "PYTHONPATH", python_package().string().append(kSiteFolder),
+            [](std::string_view entry) { return entry.ends_with(text("/sennit{}", kSiteFolder)); });
+
+  std::string summary = settings.serve_gloo ? "PyTorch gets sennit for gloo" : "PyTorch keeps Gloo";
+  if (!overlaps) return summary + ", without overlap";
+  summary += settings.overlap == OverlapChoice::kOn ? ", with overlap on CPU and GPU" : ", with overlap on CPU";
+  return settings.verify_steps > 0 ? text("{}, verified for {} steps", summary, settings.verify_steps) : summary;
+}
+
+void print_changes(const Variables& before, const Variables& after, const std::string& summary, bool as_json) {
+  Variables set;
+  std::ranges::set_difference(after, before, std::inserter(set, set.end()));
+  std::vector<std::string> unset;
+  for (const auto& [name, value] : before) {
+    if (!after.contains(name)) unset.push_back(name);
+  }
+
+  std::string report;
+  if (as_json) {
+    nlohmann::ordered_json json = {{"summary", summary}, {"set", set}, {"unset", unset}};
+    report = json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
+  } else {
+    for (const auto& [name, value] : set) report += text("{}={}\n", name, printable(value));
+    for (const std::string& name : unset) report += text("unset {}\n", printable(name));
+  }
+  if (std::fputs(report.c_str(), stdout) == EOF || std::fflush(stdout) == EOF) fail_system("write the report");
+}
+
+void say(std::string_view line) { (void)std::fputs(text("sennit run: {}\n", printable(line)).c_str(), stderr); }
+
+std::vector<char*> as_arguments(std::vector<std::string>& words) {
+  std::vector<char*> pointers(words.size() + 1, nullptr);
+  std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
+  return pointers;
+}
+
+int become(std::vector<std::string> command, const Variables& variables) {
+  std::vector<std::string> entries;
+  for (const auto& [name, value] : variables) entries.push_back(text("{}={}", name, value));
+  execvpe(command.front().c_str(), as_arguments(command).data(), as_arguments(entries).data());
+
+  int code = errno;
+  bool searched = code == ENOENT && command.front().find('/') == std::string::npos;
+  say(text("cannot run '{}': {}", command.front(), searched ? "no such program is on PATH" : describe_errno(code)));
+  return code == ENOENT ? kNotFound : kCannotExecute;
+}
+
+}  // namespace
+
+int run(const RunOptions& options) {
+  const Variables inherited = inherited_variables();
+  Variables variables = inherited;
+  take_back_supplied(variables);
+  apply_flags(options, variables);
+  Settings settings = parse_settings(lookup_in(variables));
+
+  std::string summary = prepare_nccl(options, settings, variables);
+  summary += "; " + prepare_python(settings, variables);
+  if (settings.log_level != LogLevel::kOff) say(summary);
+
+  if (!options.dry_run) return become(options.command, variables);
+  print_changes(inherited, variables, summary, options.json);
+  return 0;
+}
+
+}  // namespace sennit::cli

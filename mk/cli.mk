@@ -1,0 +1,14 @@
+# The `sennit` command. It finds the library, and a link to the Python package, in ../lib.
+COMMAND := $(BUILD)/bin/sennit
+PYTHON_PACKAGE_LINK := $(BUILD)/lib/sennit-python
+
+$(COMMAND): $(call objects_of,$(call sources_in,cli net/topology) net/address.cc plugin/policy.cc) $(BASE_OBJECTS)
+	$(link_program)
+
+$(PYTHON_PACKAGE_LINK):
+	@mkdir -p $(@D)
+	@ln -sfnr python/sennit $@
+
+.PHONY: cli
+cli: $(COMMAND) $(PYTHON_PACKAGE_LINK) library
+all: cli
