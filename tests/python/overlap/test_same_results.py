@@ -1,0 +1,103 @@
+"""Whatever a script can observe under the overlap layer equals plain DDP over Gloo, up to the order of summation."""
+
+import itertools
+import random
+
+import pytest
+from comparison import SLOW, Runs, Setup, assert_as_expected, assert_same_results, habits_of, is_fresh
+from job import HABITS
+from ranks import FULL
+
+BACKENDS = ("sennit", "sennit_in_order", "gloo")
+PLANS = ("auto", "whole", "split", "equal", "unequal")
+
+# Habits that are often found together, or that meet in the layer.
+KNOWN_MIXES = [
+    "scaler_unscaled_first+clip_norm@always+accumulate_without_sync+falling_rate+tied_embedding",
+    "scaler_unscaled_first+clip_norm@late+unused_on_some_ranks+batch_norm",
+    "batch_norm+accumulate_without_sync+evaluate@late",
+    "batch_norm+evaluate_the_module@rank0_late+save_the_model@rank0",
+    "unused_in_some_steps+optimizer_zeroes_gradients_after_step+clip_norm@always",
+    "unused_on_some_ranks+accumulate_with_sync+gradient_as_bucket_view",
+    "gradient_as_bucket_view+optimizer_zeroes_gradients_after_step+edit_gradients@late",
+    "clip_norm@always+accumulate_with_sync+rank1_lags",
+    "clip_norm@always+never_clear_gradients",
+    "clip_norm@always+edit_gradients@late+log_norms@rank0_late",
+    "edit_gradients@late+clip_norm@always",
+    "clip_norm@always+channels_last+odd_parameters+parameter_groups",
+    "clip_norm@always+layer_unfrozen_late",
+    "clip_norm@always+keep_gradient@rank0_late",
+    "SGD_nesterov_foreach+read_gradients_after_the_step@late",
+    "SGD_nesterov_foreach+step_twice@late",
+    "moving_average_by_callback+unused_on_some_ranks+keep_data@late",
+    "moving_average_by_callback+communication_hook_added_late",
+    "moving_average_by_callback+custom_optimizer",
+    "collectives_inside_the_model+rank1_lags+large_layers",
+]
+
+
+def random_mix(seed):
+    chooser = random.Random(seed)
+    names = [name for name, habit in HABITS.items() if habit.mixes]
+    weights = [3 if HABITS[name].table else 1 for name in names]
+    chosen = {}
+    for name in chooser.choices(names, weights, k=chooser.randint(3, 7)):
+        chosen.setdefault(name.partition("@")[0] if HABITS[name].mixes is True else HABITS[name].mixes, name)
+    return "+".join(chosen.values())
+
+
+def setups_for(case):
+    """In full, every backend on both rank counts, one on each link. A sample is one of those on the slow link."""
+    habits = habits_of(case)
+    sizes = min((habit.sizes for habit in habits), key=len)
+    chooser = random.Random(case)
+    slow = [Setup(chooser.choice(sizes), backend, SLOW) for backend in BACKENDS]
+    fast = [Setup(size, setup.backend) for setup in slow for size in sizes if size != setup.size or len(sizes) == 1]
+    if FULL and not is_fresh(case):
+        return slow + fast
+    (first,) = chooser.choices(slow, (2, 1, 1))
+    if len(habits) == 1 and habits[0].table:
+        return [first, chooser.choice([setup for setup in fast if setup.size != first.size] or fast)]
+    return [first]
+
+
+def parameters(cases):
+    return [pytest.param(case, setup, id=f"{case}-{setup}") for case in cases for setup in setups_for(case)]
+
+
+@pytest.fixture(scope="module")
+def runs(request):
+    chosen = [item.callspec.params for item in request.session.items if item.module is request.module]
+    return Runs([(params["case"], params["setup"]) for params in chosen])
+
+
+def check(runs, case, setup):
+    theirs, ours = runs.records(case, setup.reference), runs.records(case, setup)
+    assert_same_results(case, ours, theirs)
+    assert_as_expected(case, ours)
+    return ours
+
+
+@pytest.mark.parametrize(("case", "setup"), parameters(n for n, habit in HABITS.items() if FULL or not habit.full_only))
+def test_habit(runs, case, setup):
+    check(runs, case, setup)
+
+
+@pytest.mark.parametrize(("case", "setup"), parameters([*KNOWN_MIXES, *map(random_mix, range(80 if FULL else 12))]))
+def test_mix(runs, case, setup):
+    check(runs, case, setup)
+
+
+def plan_setups():
+    every = itertools.product(PLANS, BACKENDS, (2, 3))
+    setups = [Setup(size, backend, SLOW, plan) for plan, backend, size in every]
+    return setups if FULL else [setups[index] for index in (3, 7, 12, 15, 18, 22, 25, 26)]
+
+
+@pytest.mark.parametrize("case", ["large_layers+batch_norm", "large_layers+clip_norm@always+unused_on_some_ranks"])
+@pytest.mark.parametrize("setup", plan_setups(), ids=str)
+def test_plan(runs, case, setup):
+    (plan,) = {record.reports[0]["plan"] for record in check(runs, case, setup)}
+    assert plan in PLANS[1:]
+    if setup.plan != "auto" and setup.backend != "gloo":  # which has no reduce-scatter to split with
+        assert plan == setup.plan
