@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._C import _distributed_c10d as c10d
 from torch.nn import Parameter
 from torch.nn.parallel.distributed import DistributedDataParallel, _find_tensors
 
@@ -33,7 +34,7 @@ _journals: "weakref.WeakKeyDictionary[DistributedDataParallel, Journal]" = weakr
 
 
 def _why_unsuitable(model: Any) -> str | None:
-    if not isinstance(getattr(model, "reducer", None), dist.Reducer) or model._use_python_reducer:
+    if not isinstance(getattr(model, "reducer", None), c10d.Reducer) or model._use_python_reducer:
         return "it does not use DDP's usual reducer"
     parameters, sparse = model._build_params_for_reducer()
     causes = {
@@ -79,7 +80,7 @@ class StandIn:
         process.enrol(self._reducer)
         weakref.finalize(self, _retire_if_safe, self._reducer).atexit = False
 
-    @torch.compiler.disable
+    @guards.never_compiled
     def _rebuild_buckets(self) -> bool:
         """DDP calls this at the start of every forward with gradients, just before it broadcasts the buffers."""
         model: Any = self._model()
@@ -96,7 +97,7 @@ class StandIn:
                 vars(model)["_post_forward"] = self._see_outputs
         return False
 
-    @torch.compiler.disable
+    @guards.never_compiled
     def _see_outputs(self, output: Any) -> Any:
         model: Any = self._model()
         del vars(model)["_post_forward"]
@@ -104,19 +105,19 @@ class StandIn:
             self._reducer.warm_up.end_forward(list(_find_tensors(output)))  # type: ignore[no-untyped-call]
         return model._post_forward(output)
 
-    @torch.compiler.disable
+    @guards.never_compiled
     def prepare_for_backward(self, outputs: list[torch.Tensor]) -> None:
         self._outputs = [weakref.ref(output) for output in outputs]
         self._reducer.expect_backward(outputs)
 
-    @torch.compiler.disable
+    @guards.never_compiled
     def _check_reducer_finalized(self) -> None:
         self._reducer.require_finished_backward()
 
     def _get_ddp_logging_data(self) -> Any:
         return self._logging_data
 
-    @torch.compiler.disable
+    @guards.never_compiled
     def _ignore(self, *_: object) -> None:
         pass
 
@@ -125,7 +126,7 @@ class StandIn:
 
     def __getattr__(self, name: str) -> Any:
         """Whatever else the real two can do needs the real two."""
-        owners = [kind for kind, real in (("reducer", dist.Reducer), ("logger", dist.Logger)) if hasattr(real, name)]
+        owners = [kind for kind, real in (("reducer", c10d.Reducer), ("logger", c10d.Logger)) if hasattr(real, name)]
         if name.startswith("__") or not owners:
             raise AttributeError(name)
         self._hand_back(FEATURES.get(name, f"the script calls {name} on DDP's {owners[0]}"))
@@ -192,7 +193,7 @@ def adopt(model: DistributedDataParallel, refusal: str | None = None) -> None:
         journal.declined = refusal is not None
         journal.leave_to_ddp(cause)
     else:
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.enable_grad():
             model.reducer = model.logger = StandIn(model, journal, settings)  # type: ignore[assignment]
 
 

@@ -77,6 +77,6 @@ def mark_address_untaken(tensor: torch.Tensor) -> bool:
 
 def address_was_taken(tensor: torch.Tensor) -> bool:
     """Since `mark_address_untaken`, whose mark this removes."""
-    taken = not torch._C._is_cow_tensor(tensor)  # type: ignore[attr-defined]
+    taken = not torch._C._is_cow_tensor(tensor)
     address_of(tensor)
     return taken

@@ -39,8 +39,9 @@ class BufferRelay:
         self._sent = []
         if all(b.layout == torch.strided and b.device == self._channel.device and not b.is_quantized for b in buffers):
             self._shapes = [(buffer.shape, buffer.dtype) for buffer in buffers]
+            from_rank_0 = torch._C._distributed_c10d.BroadcastOptions()
             for flat in map(_flat_bytes, _by_type(buffers)):
-                self._sent.append((flat, dist.broadcast(flat, group=self._channel.group, group_src=0, async_op=True)))
+                self._sent.append((flat, self._channel.group.broadcast([flat], from_rank_0)))
 
     def deliver(self, buffers: list[torch.Tensor]) -> bool:
         """All ranks call it, and get the same answer: whether their buffers are now rank 0's."""

@@ -63,8 +63,8 @@ class InOrderChannel(Channel):
     splits = True
 
     # PyTorch has renamed these two.
-    _reduce_scatter = staticmethod(getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor)
-    _all_gather = staticmethod(getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor)
+    _reduce_scatter: Any = staticmethod(getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor)
+    _all_gather: Any = staticmethod(getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor)
 
     def reduce_scatter(self, block: torch.Tensor, priority: int) -> tuple[dist.Work, Any]:
         return self._reduce_scatter(self.own_part(block), block, group=self.group, async_op=True), block

@@ -55,7 +55,7 @@ def _norms(slots: list[Slot], dtype: torch.dtype | None) -> list[Tensor]:
             if norms is None:
                 raise MustWaitError
             for factor in slot.factors:
-                norms = norms * abs(factor)
+                norms = norms * (factor.abs() if isinstance(factor, Tensor) else abs(factor))
             tables[key] = norms.to(dtype or slot.average.dtype, copy=True)
         found.append(tables[key][slot.index])
     return found
@@ -139,7 +139,7 @@ NORMS: dict[object, Callable[..., Any]] = {
     Tensor.norm: _tensor_norm,
     torch._amp_foreach_non_finite_check_and_unscale_: _unscale,
 }
-SHORTCUTS = NORMS | {
+SHORTCUTS: dict[object, Callable[..., Any]] = NORMS | {
     torch._foreach_mul_: _foreach_multiply,
     Tensor.mul_: _multiply,
     torch._foreach_zero_: _foreach_zero,
@@ -185,7 +185,7 @@ class PendingGradient(Tensor):
                 if func in NORMS and (journal := watched_by.get(id(tensor))):
                     journal.asked_for_norms = True
                 guards.touch(tensor)
-                tensor.__class__ = Tensor
+                tensor.__class__ = Tensor  # type: ignore[assignment]
         return func(*args, **kwargs)
 
 

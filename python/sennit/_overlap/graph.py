@@ -13,14 +13,14 @@ def earliest_consumers(outputs: Iterable[torch.Tensor]) -> dict[int, int]:
     stack = []
     for output in outputs:
         if output.grad_fn is None:
-            earliest[id(output)] = torch.autograd._get_sequence_nr()
+            earliest[id(output)] = torch._C._autograd._get_sequence_nr()
         elif output.grad_fn not in seen:
             seen.add(output.grad_fn)
             stack.append(output.grad_fn)
     while stack:
         node = stack.pop()
         for source, _ in node.next_functions:
-            if isinstance(source, torch._C._functions.AccumulateGrad):  # type: ignore[attr-defined]
+            if isinstance(source, torch._C._functions.AccumulateGrad):
                 leaf, number = id(source.variable), node._sequence_nr()
                 earliest[leaf] = min(earliest.get(leaf, number), number)
             elif source is not None and source not in seen:

@@ -8,7 +8,7 @@ import functools
 import threading
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import torch
 from torch.nn import Parameter
@@ -17,6 +17,8 @@ from sennit import _native
 
 # Must release the guard. The argument says that the caller gets the tensor's address, and may keep it.
 OnUse = Callable[[bool], None]
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Held while anything that a guard protects is changed.
 LOCK = threading.RLock()
@@ -68,6 +70,11 @@ def _on_trip(tensor: torch.Tensor | None) -> None:
     else:  # a storage or a shallow copy, which could be anyone's
         for known, _ in list(_guarded.values()):
             touch(known)
+
+
+def never_compiled(function: Function) -> Function:
+    """For what PyTorch calls: within a compiled function, its frame would be compiled too."""
+    return cast(Function, torch.compiler.disable(function))  # type: ignore[no-untyped-call]
 
 
 def is_apart() -> bool:

@@ -190,7 +190,7 @@ def _begin(optimizer: Optimizer) -> None:
     _in_step[optimizer] = time.monotonic(), step
 
 
-@torch.compiler.disable
+@guards.never_compiled
 def _before_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     closure = args[1] if len(args) > 1 else kwargs.get("closure")
     if closure is None or not _is_per_parameter(optimizer):
@@ -224,7 +224,7 @@ def _defer(step: DeferredStep) -> list[torch.Tensor]:
     return [slot.parameter for slot in flushed]
 
 
-@torch.compiler.disable
+@guards.never_compiled
 def _after_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     if optimizer not in _in_step:  # a subclass's step has called its parent's
         return
@@ -254,7 +254,7 @@ def guard_state() -> None:
 
 def unguard_state() -> None:
     if "state" in vars(Optimizer):
-        del Optimizer.state
+        del Optimizer.state  # type: ignore[misc]
 
 
 def uninstall_if_idle() -> None:

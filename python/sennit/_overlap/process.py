@@ -70,7 +70,7 @@ def _install() -> None:
         _stop_deferring(cause)
     else:
         # torch._dynamo.reset() would remove a registered callback.
-        _before(torch._dynamo.callback_handler, "run_start_callbacks", compiled)
+        _before(torch._dynamo.callback.callback_handler, "run_start_callbacks", compiled)
         _before(torch.cuda.CUDAGraph, "capture_begin", "a CUDA graph is captured, which would not wait for a value")
         guards.wrap_parameters()
         optimizers.guard_state()

@@ -23,12 +23,12 @@ from sennit._settings import Settings
 
 
 def _weakly(reducer: "weakref.ref[Reducer]", method: Callable[..., None], index: int) -> Callable[..., None]:
-    @torch.compiler.disable
+    @guards.never_compiled
     def hook(*_: object) -> None:
         if (alive := reducer()) is not None:
             method(alive, index)
 
-    return hook  # type: ignore[no-any-return]
+    return hook
 
 
 class Reducer:
@@ -176,7 +176,7 @@ class Reducer:
         if len(self._ready) == len(self.slots):
             torch.autograd.Variable._execution_engine.queue_callback(functools.partial(self._end_backward, exchange))
 
-    @torch.compiler.disable
+    @guards.never_compiled
     def _end_backward(self, exchange: Exchange) -> None:
         with guards.LOCK, torch.no_grad():
             if self.journal.trace:
