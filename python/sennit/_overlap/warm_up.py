@@ -103,7 +103,8 @@ class WarmUp:
             slot.hazard = UNSEEN_USE
         if self._forwards and self._forwards[-1].end is None:
             self._forwards[-1].moments[slot] = self._now()
-            self._sequence_at_first_use[slot] = torch._C._autograd._get_sequence_nr()
+            # An autograd.Function gets its number and then runs without gradients; an operator gets the next number.
+            self._sequence_at_first_use[slot] = torch._C._autograd._get_sequence_nr() - (not torch.is_grad_enabled())
 
     def stop_watching(self) -> None:
         for tensor, _, _ in list(self._watched.values()):
