@@ -1,4 +1,4 @@
-"""The training planner of collectives/training/, through ctypes. Times are in seconds; docs/planner.md has the model."""
+"""The planner of collectives/training/, through ctypes. Times are in seconds; docs/planner.md has the model."""
 
 import ctypes
 import functools
