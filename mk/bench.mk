@@ -33,7 +33,6 @@ bench: deps-bench
 
 # `make bench-training BENCH_FLAGS=...` measures PyTorch training; docs/training-benchmarks.md lists the flags.
 .PHONY: bench-training
-bench-training: deps-test
-	@$(MAKE) $(SUBMAKE_FLAGS) all venv
-	@BUILD=$(BUILD) $(BUILD)/venv/bin/python -m sennit._native
+bench-training: deps-training
+	@$(MAKE) $(SUBMAKE_FLAGS) venv
 	@$(PYTHON) -m bench.training --build $(BUILD) $(BENCH_FLAGS)

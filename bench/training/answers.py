@@ -49,5 +49,5 @@ def check_overlap(name: str, turns: Sequence[Turn], plan: str, must_defer: bool)
                 "no update was deferred": must_defer and report["deferred_updates"] <= deferred,
             }
             if found := [fault for fault, holds in faults.items() if holds]:
-                raise FailedError(f"in {name} on rank {rank}, {' and '.join(found)}: {report}")
+                raise FailedError(f"in {name} on rank {rank}, {' and '.join(found)}\n{report}")
             deferred = report["deferred_updates"]

@@ -16,6 +16,7 @@ from bench.training.referee import Entrant, Turn
 from bench.training.targets import Target, over_best_bucket, over_ddp
 
 FEWER_ROUNDS = 2  # for what no target depends on
+BALANCED = 1.15  # how far communication and compute may drift apart before the report says so
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,11 @@ def measure(workload: Workload, effort: Effort, run: Run) -> list[Series]:
 
 
 def judge(workload: Workload, series: Sequence[Series]) -> list[Verdict]:
-    return [target.verdict(series) for target in workload.targets]
+    verdicts = [target.verdict(series) for target in workload.targets]
+    balance = targets.just(targets.COMMUNICATION).over(targets.COMPUTE).of(series)
+    if workload.shaped and balance and not 1 / BALANCED <= balance.value <= BALANCED:
+        return [replace(one, what=f"{one.what} (but C was {balance.value:.2f}x compute)") for one in verdicts]
+    return verdicts
 
 
 def cases(effort: Effort) -> list[Case]:

@@ -45,7 +45,8 @@ def above_baseline(name: str) -> Formula:
     return Formula((peak_of(name), BASELINE), lambda named: named[peak_of(name)] - named[BASELINE])
 
 
-LIMIT = Formula(PARTS, lambda ms: max(ms[FORWARD] + ms[BACKWARD] + ms[UPDATE], ms[COMMUNICATION]))
+COMPUTE = Formula(PARTS, lambda ms: ms[FORWARD] + ms[BACKWARD] + ms[UPDATE])
+LIMIT = Formula(PARTS, lambda ms: max(COMPUTE.value(ms), ms[COMMUNICATION]))
 # The first layer's gradients exist only when backward ends, and forward cannot start without them.
 LIMIT_WITH_FIRST = Formula(PARTS, lambda ms: max(LIMIT.value(ms), ms[FORWARD] + ms[BACKWARD] + ms[FIRST]))
 # The sweep leaves out the default size, since that is a contender already.

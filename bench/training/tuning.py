@@ -25,7 +25,7 @@ def remembered(run: Run, name: str, find: Callable[[], int]) -> int:
 
 def link_mbits(run: Run, job: str) -> int:
     def calibrate() -> int:
-        [turn] = contest.hold(run, None, [Entrant("parts", contest.program(run, "parts", job), {}, [3])])["parts"]
+        [turn] = contest.hold(run, None, [Entrant("parts", contest.program(run, "parts", job), {}, [5])])["parts"]
         compute = max(rank["forward"] + rank["backward"] + rank["update"] for rank in turn)
         return balanced_mbits(turn[0]["bytes"], compute)
 

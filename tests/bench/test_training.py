@@ -57,6 +57,14 @@ def test_the_default_bucket_size_counts_as_the_best_when_it_is():
     assert (ahead.figure.value, ahead.word) == (1, "MISSED")
 
 
+@pytest.mark.parametrize(
+    ("case", "communication", "warns"), [("resnet", 900, False), ("resnet", 2000, True), ("resnet-unshaped", 50, False)]
+)
+def test_a_link_that_was_not_as_slow_as_compute_is_pointed_out(case, communication, warns):
+    verdict = CASES[case].judge(measured(communication=communication, ddp=[2, 2], full=[1, 1]))[0]
+    assert verdict.what == "speed over default DDP" + " (but C was 2.00x compute)" * warns
+
+
 def test_a_contender_that_was_left_out_meets_no_target():
     assert {verdict.word for verdict in CASES["adamw"].judge(measured(ddp=[1, 1]))} == {"not measured"}
 
