@@ -23,7 +23,7 @@ CLI::App* add_run(CLI::App& program, RunOptions& options) {
   CLI::Option* no_overlap = run->add_flag("--no-overlap", options.no_overlap, "Leave DistributedDataParallel as it is");
   run->add_flag("--overlap-cuda", options.overlap_cuda, "Use the overlap layer on GPUs too, where it has never run")
       ->excludes(no_overlap);
-  run->add_flag("--verify{8}", options.verify_steps, "Check the first steps against plain DDP; --verify=STEPS")
+  run->add_flag("--verify{8}", options.verify_steps, "Check the first 8 steps, or --verify=STEPS, against plain DDP")
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   CLI::Option* dry_run = run->add_flag("--dry-run", options.dry_run, "Print the variables that would change, and stop");
   run->add_flag("--json", options.json, "Print them as JSON")->needs(dry_run);

@@ -82,7 +82,8 @@ std::string prepare_python(const Settings& settings, Variables& variables) {
   std::string summary = settings.serve_gloo ? "PyTorch gets sennit for gloo" : "PyTorch keeps Gloo";
   if (!overlaps) return summary + ", without overlap";
   summary += settings.overlap == OverlapChoice::kOn ? ", with overlap on CPU and GPU" : ", with overlap on CPU";
-  return settings.verify_steps > 0 ? text("{}, verified for {} steps", summary, settings.verify_steps) : summary;
+  if (settings.verify_steps == 0) return summary;
+  return text("{}, verified for {} step{}", summary, settings.verify_steps, settings.verify_steps == 1 ? "" : "s");
 }
 
 void print_changes(const Variables& before, const Variables& after, const std::string& summary, bool as_json) {

@@ -241,6 +241,14 @@ def test_hosts_with_different_nics_agree(nccl, tmp_path):
     assert run.log.count("on eth0, as 1 x") == 2
 
 
+@pytest.mark.parametrize(("flags", "collnet"), [((), True), (("--no-collnet",), False)])
+def test_sennit_run_is_all_that_a_program_needs(nccl, flags, collnet):
+    variables = {"LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
+    run = nccl(variables, "1M", under=(BUILD / "bin/sennit", "run", *flags, "--"))
+    assert run.nets == {"sennit"}
+    assert (run.algorithms == [CHAIN]) == collnet
+
+
 # A private mount namespace in which sysfs shows an active RDMA port.
 ON_RDMA_HOST = (
     "sh",

@@ -1,5 +1,7 @@
 """Dependencies point one way, and the environment has one way in."""
 
+import ast
+import graphlib
 import re
 from pathlib import Path
 
@@ -15,6 +17,8 @@ BELOW = {
     "collectives": {"base", "kernels", "net", "include"},
     "plugin": {"base", "kernels", "net", "include", "collectives"},
     "perf": {"base", "kernels", "net", "include", "collectives", "plugin"},
+    "cli": {"base", "kernels", "net", "include", "collectives", "plugin"},
+    "python": set(),  # extensions are compiled on the user's machine, from the package alone
     "include": set(),
     "examples": {"include"},
 }
@@ -33,7 +37,8 @@ def project_includes(source: Path) -> list[Path]:
     for name in re.findall(r'^\s*#\s*include\s*["<]([^">]+)', source.read_text(), flags=re.MULTILINE):
         candidates = (folder / name for folder in (source.parent, ROOT, ROOT / "include"))
         if header := next((path for path in candidates if path.is_file()), None):
-            found.append(header.resolve().relative_to(ROOT.resolve()))
+            # A link to a header counts as being where the link is.
+            found.append((header.parent.resolve() / header.name).relative_to(ROOT.resolve()))
     return found
 
 
@@ -61,3 +66,50 @@ def test_only_the_settings_read_the_environment():
         if re.search(r"\b((secure_)?getenv|environ)\b", re.sub(r"//.*", "", source.read_text()))
     ]
     assert readers == ["base/settings.cc"]
+
+
+# What each part of the Python package may import besides itself. "sennit" is the public module.
+IMPORTS = {
+    "_library": set(),
+    "_settings": {"_library"},
+    "_native": {"_library", "_settings"},
+    "_planner": {"_library"},
+    "_backend": {"_library", "_settings", "_native"},
+    "_entry_points": {"_backend"},
+    "_overlap": {"_library", "_settings", "_native", "_planner", "_backend"},
+    "_startup": {"_library", "_settings", "_native", "_backend", "_entry_points", "_overlap"},
+    "sennit": {"_overlap"},
+}
+PACKAGE = ROOT / "python/sennit"
+
+
+def part_of(source: Path) -> str:
+    return source.relative_to(PACKAGE).parts[0].removesuffix(".py").replace("__init__", "sennit")
+
+
+def imported_parts(source: Path) -> set[str]:
+    names = []
+    for node in ast.walk(ast.parse(source.read_text())):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{source} has a relative import"
+            names += [f"{node.module}.{alias.name}" for alias in node.names]
+    paths = [[*name.split("."), "sennit"] for name in names]
+    return {path[1] if path[1] in IMPORTS else "sennit" for path in paths if path[0] == "sennit"}
+
+
+def test_python_imports_are_found():
+    assert imported_parts(PACKAGE / "_settings.py") == {"_library"}
+
+
+def test_a_python_module_imports_only_those_below_it():
+    graphlib.TopologicalSorter(IMPORTS).prepare()  # raises for a cycle
+    sources = sorted(PACKAGE.rglob("*.py"))
+    assert {part_of(source) for source in sources} == set(IMPORTS)
+    offences = [
+        f"{source.relative_to(ROOT)} imports {part}"
+        for source in sources
+        for part in imported_parts(source) - IMPORTS[part_of(source)] - {part_of(source)}
+    ]
+    assert offences == []

@@ -1,16 +1,14 @@
 """What `sennit run` does in a Python program. site/ gets it there."""
 
 from sennit import _entry_points, _settings
-from sennit._startup import _gloo
+from sennit._startup import _gloo, _models
 
 
 def start() -> None:
-    """Called once, as `import torch` ends."""
+    """Called as `import torch` ends, in launchers and data loaders too. So it loads nothing that may go unused."""
     settings = _settings.read()
     _entry_points.register_on_demand()  # this Python may not have sennit installed, and so no entry points
     if settings.serve_gloo:
         _gloo.serve_new_groups()
     if settings.overlap != "off":
-        from sennit import _overlap
-
-        _overlap.adopt_new_models()
+        _models.adopt_from_the_first()

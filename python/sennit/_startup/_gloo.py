@@ -11,9 +11,8 @@ import inspect
 import os
 import sys
 import weakref
-from collections.abc import Callable, Iterator
-from datetime import timedelta
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -25,8 +24,14 @@ _CPU = torch.device("cpu")
 _Kind = dist.ProcessGroup.BackendType
 _READY = "ready with sennit "
 
-# For each served group: its Gloo backend, sennit's, and the kind that sennit's is filed under.
-_served: weakref.WeakKeyDictionary[dist.ProcessGroup, tuple[Any, Any, _Kind]] = weakref.WeakKeyDictionary()
+
+class _Served(NamedTuple):
+    gloo: Any
+    backend: Any
+    kind: _Kind  # that the group files `backend` under
+
+
+_served: weakref.WeakKeyDictionary[dist.ProcessGroup, _Served] = weakref.WeakKeyDictionary()
 _said: set[str] = set()
 
 
@@ -66,7 +71,7 @@ def _new_group(make: Callable[[], Any], arguments: dict[str, Any]) -> Any:
     notes.set(str(arguments["group_rank"]), _note())
 
     group, store = make()
-    if reason := _objection(notes, group.size()):
+    if reason := _objection(notes, members or range(group.size())):
         _leave_to_gloo(group, reason)
     else:
         _serve(group, store)
@@ -103,12 +108,12 @@ def _readiness() -> str:
     return _READY + str(version().decode())
 
 
-def _objection(store: dist.Store, size: int) -> str | None:
-    keys = [str(rank) for rank in range(size)]
+def _objection(store: dist.Store, members: Sequence[int]) -> str | None:
+    keys = [str(place) for place in range(len(members))]
     if not store.check(keys):
         return "some ranks were not started with `sennit run`, or with other flags"
     notes = [note.decode(errors="replace") for note in store.multi_get(keys)]
-    for rank, note in enumerate(notes):
+    for rank, note in zip(members, notes, strict=True):
         if not note.startswith(_READY):
             return note if len(set(notes)) == 1 else f"on rank {rank}, {note}"
     return "the ranks have different versions of sennit" if len(set(notes)) > 1 else None
@@ -138,7 +143,7 @@ def _serve(group: dist.ProcessGroup, store: dist.Store) -> None:
     group._register_backend(_CPU, kind, backend)
     group._set_group_name(group.group_name)
     group._set_group_desc(group.group_desc)
-    _served[group] = gloo, backend, kind
+    _served[group] = _Served(gloo, backend, kind)
     _settings.log("info", f"sennit serves the gloo group '{group.group_name}' of {group.size()} ranks")
 
 
@@ -184,5 +189,4 @@ def _set_timeout(set_timeout: Callable[[], None], arguments: dict[str, Any]) -> 
         return
     with _with_gloo_in_place(group):
         set_timeout()
-    timeout: timedelta = arguments["timeout"]
-    _served[group][1].set_timeout(timeout)
+    _served[group].backend.set_timeout(arguments["timeout"])

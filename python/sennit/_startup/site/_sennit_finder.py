@@ -7,7 +7,7 @@ import sys
 
 TYPE_CHECKING = False  # typing is slow to import
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any
@@ -21,65 +21,41 @@ def install() -> None:
 
 
 class _Finder:
-    """Watches sennit's imports too: if one of them is what imports PyTorch, starting has to wait for its end."""
-
     def __init__(self) -> None:
-        self._waiting = True
-        self._searching: set[str] = set()
-        self._running: list[ModuleType] = []
-        self._torch: ModuleType | None = None
+        self._searching = False
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name == "sennit":
             from importlib.machinery import PathFinder
 
-            spec = PathFinder.find_spec(name, [os.path.dirname(_PACKAGE)])
-        elif self._waiting and (name == "torch" or name.startswith("sennit.")):
-            spec = self._ask_the_others(name, path, target)
-        else:
+            return PathFinder.find_spec(name, [os.path.dirname(_PACKAGE)])
+        if name != "torch" or self._searching:
             return None
-        if self._waiting and spec is not None and hasattr(spec.loader, "exec_module"):
-            loader: Any = _WatchedLoader(spec.loader, self._execute)
-            spec.loader = loader
+        self._searching = True  # this finder is among those asked, and another may ask all in its turn
+        try:
+            finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+            spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
+        finally:
+            self._searching = False
+        if spec is not None and hasattr(spec.loader, "exec_module"):
+            spec.loader = _TorchLoader(spec.loader)  # type: ignore[assignment]
         return spec
 
-    def _ask_the_others(self, name: str, path: Sequence[str] | None, target: ModuleType | None) -> ModuleSpec | None:
-        if name in self._searching:  # one of them asks all finders in its turn
-            return None
-        self._searching.add(name)
-        try:
-            finders = (finder for finder in list(sys.meta_path) if hasattr(finder, "find_spec"))
-            return next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
-        finally:
-            self._searching.discard(name)
 
-    def _execute(self, loader: Any, module: ModuleType) -> None:
-        self._running.append(module)
-        try:
-            loader.exec_module(module)
-        finally:
-            self._running.remove(module)
-        if module.__name__ == "torch":
-            self._torch = module
-        if self._waiting and self._torch is not None and not self._running:
-            self._waiting = False
-            _start(self._torch)
+class _TorchLoader:
+    """Stands in for PyTorch's loader until the module runs, and leaves no trace in it."""
 
-
-class _WatchedLoader:
-    """Stands in for a loader until its module runs, and leaves no trace in the module."""
-
-    def __init__(self, loader: Any, execute: Callable[[Any, ModuleType], None]) -> None:
+    def __init__(self, loader: Any) -> None:
         self._loader = loader
-        self._execute = execute
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_loader"), name)
 
-    def exec_module(self, module: ModuleType) -> None:
-        if module.__spec__ is not None and module.__spec__.loader is self:  # type: ignore[comparison-overlap]
-            module.__loader__ = module.__spec__.loader = self._loader
-        self._execute(self._loader, module)
+    def exec_module(self, torch: Any) -> None:
+        if torch.__spec__.loader is self:
+            torch.__loader__ = torch.__spec__.loader = self._loader
+        self._loader.exec_module(torch)
+        _start(torch)
 
 
 def _start(torch: ModuleType) -> None:
@@ -89,6 +65,8 @@ def _start(torch: ModuleType) -> None:
     try:
         if tuple(int(part) for part in torch.__version__.split(".")[:2]) < _OLDEST_TORCH:
             raise ImportError(f"it needs PyTorch 2.11 or later, and this is {torch.__version__}")
+        if sys.hexversion < 0x030B0000:
+            raise ImportError(f"it needs Python 3.11 or later, and this is {sys.version.split()[0]}")
         from sennit import _startup
 
         _startup.start()
