@@ -105,6 +105,13 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def on_slow_link(rate, command, seconds):
+    """A command line that runs `command`, for so long at most, where the loopback is private and has this rate."""
+    shape = f"ip link set lo mtu 1500 && tc qdisc add dev lo root tbf rate {rate} burst 4kb limit 8mb"
+    in_private = [HOSTS, "--count", "1", "--limit", str(seconds), "--once", "--"]
+    return [*in_private, "bash", "-c", f'{shape} && exec "$@"', "-", *command]
+
+
 def _read_outcome(folder, rank, status):
     def text(kind):
         file = folder / f"{rank}.{kind}"
@@ -118,10 +125,7 @@ def _read_outcome(folder, rank, status):
 @functools.cache
 def _server(rate):
     command = [sys.executable, __file__]
-    if rate:
-        shape = f"ip link set lo mtu 1500 && tc qdisc add dev lo root tbf rate {rate} burst 4kb limit 8mb"
-        command = [HOSTS, "--count", "1", "--limit", "86400", "--once", "--"]
-        command += ["bash", "-c", f'{shape} && exec "$@"', "-", sys.executable, __file__]
+    command = on_slow_link(rate, command, seconds=86400) if rate else command
     environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
     server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
     atexit.register(server.communicate)

@@ -4,17 +4,21 @@ import copy
 import io
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
-import sennit
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as distributed_checkpoint
 from job import WIDTH, Expect, Net, event, habit
+from model_habits import at_address
 from torch import nn
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from torch.utils.data import DataLoader
+from torch.utils.flop_counter import FlopCounterMode
+
+import sennit
 
 
 def saved_and_loaded(value, **options):
@@ -179,6 +183,15 @@ READERS = {
     "tolist": lambda p: p.tolist(),
     "numpy": lambda p: p.numpy(force=True),
     "dlpack": lambda p: np.from_dlpack(p.data),
+    "capsule": lambda p: torch.from_dlpack(torch.to_dlpack(p)),
+    "asarray": lambda p: torch.asarray(p, copy=True, requires_grad=False),
+    "subclass": lambda p: p.as_subclass(torch.Tensor),
+    "variable": torch.autograd.Variable,
+    "equal": lambda p: torch.equal(p, p.clone()),
+    "shared_memory": lambda p: p.share_memory_(),
+    "pickle": lambda p: pickle.loads(pickle.dumps(p)),
+    "deep_copy": copy.deepcopy,
+    "address": lambda p: at_address(p.data_ptr(), p.numel()),
     "storage": lambda p: torch.tensor([], dtype=p.dtype).set_(p.untyped_storage()),
     "copy": copy.copy,
     "copy_into": lambda p: torch.empty(p.shape, dtype=p.dtype).copy_(p),
@@ -199,6 +212,10 @@ def register_reader(name, read):
     @habit(Expect.SOME, name=f"read_by_{name}")
     def install(job):
         job.on("after_step")(lambda: job.step >= 5 and job.see("bias", read(job.model.head.bias)))
+
+    @habit(Expect.SOME, name=f"read_a_gradient_by_{name}", full_only=name not in ("print", "capsule", "deep_copy"))
+    def install_for_gradient(job):
+        job.on("after_backward")(lambda: job.step >= 5 and job.see("gradient", read(job.model.head.bias.grad)))
 
 
 for name, read in READERS.items():
@@ -260,9 +277,9 @@ def change_weights_on_each_rank(job):
         job.model.head.weight[job.rank] += 0.1
 
 
-@event("after_step", Expect.SOME)
+@event("after_step")
 def move_the_model(job):
-    job.model.float().double()
+    job.model.to("cpu", torch.float64)
 
 
 @event("after_step")
@@ -303,7 +320,9 @@ def look_through(job):
 
 
 def register_alias(name, make, time, step, ranks):
-    @habit(Expect.SOME, name=f"keep_{name}@{time}", full_only=time == "rank0_late" and name not in ("data", "gradient"))
+    expected = Expect.SAYS_WHY if name == "state" and time == "early" else Expect.SOME
+
+    @habit(expected, name=f"keep_{name}:{time}", full_only=time == "rank0_late" and name not in ("data", "gradient"))
     def install(job):
         if name.startswith("gradient"):
             job.zero = lambda: job.optimizer.zero_grad(set_to_none=job.step == 7)
@@ -319,6 +338,41 @@ for name, make in ALIASES.items():
     register_alias(name, make, "early", None if from_the_start else 0, range(3))
     register_alias(name, make, "late", 5, range(3))
     register_alias(name, make, "rank0_late", 5, [0])
+
+
+def keep_address(job, stage, step, of_gradient=False):
+    """As a fused optimizer or a logger in native code does."""
+
+    def take():
+        if job.step == step:
+            job.kept["address"] = (job.model.norm.bias.grad if of_gradient else job.model.norm.bias).data_ptr()
+
+    job.zero = lambda: job.optimizer.zero_grad(set_to_none=False)
+    job.on(stage)(take)
+    job.on("after_step")(lambda: job.step > step and job.see("memory", at_address(job.kept["address"], WIDTH)))
+
+
+for stage, step in (("ready", -1), ("after_step", 0), ("after_backward", 5), ("after_step", 5)):
+    habit(Expect.SOME, name=f"keep_address:{stage}_{step + 1}")(partial(keep_address, stage=stage, step=step))
+for step in (0, 5):
+    habit(Expect.ANY, name=f"keep_gradient_address:{step + 1}")(
+        partial(keep_address, stage="after_backward", step=step, of_gradient=True)
+    )
+
+
+@event("after_zero")
+def count_operations(job):
+    """A mode around a forward pass does not see the updates that are applied within it."""
+
+    class Counter(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, arguments=(), keywords=None):
+            calls.append(function.__name__)
+            return function(*arguments, **(keywords or {}))
+
+    calls, (words, _) = [], job.batch()
+    with torch.no_grad(), Counter() if job.step % 2 else FlopCounterMode(display=False) as mode:
+        job.model(words)
+    job.see("operations", calls or mode.get_total_flops())
 
 
 @habit(Expect.SOME)

@@ -192,5 +192,6 @@ def assert_as_expected(case, records):
                 assert report["deferred_updates"] >= (updates / 2 if expected == Expect.MOST else 1), where
             if expected >= Expect.SAYS_WHY:
                 assert reasons, where
+                assert len(records) == 1 or all(reason in record.log for reason in reasons), record.log
             if expected == Expect.HANDS_BACK:
                 assert not report["active"], where

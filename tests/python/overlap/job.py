@@ -1,6 +1,6 @@
 """An ordinary training script, and the register of habits that vary it.
 
-A case is a list of habits joined by "+", such as "tied_embedding+clip_norm@late". It runs once under plain DDP and
+A case is a list of habits joined by "+", such as "tied_embedding+clip_norm:late". It runs once under plain DDP and
 once under the overlap layer, and all that it passed to `Job.see` must be the same. Looking at a parameter applies
 its update, so the script itself looks at nothing but its losses until the end.
 """
@@ -12,10 +12,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-import sennit
 import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
+
+import sennit
 
 WORDS, WIDTH, HIDDEN = 47, 29, 43  # primes, so that no rank count divides a tensor
 STEPS = 10
@@ -80,7 +81,7 @@ def event(stage, expect=Expect.MOST, *, alone=False, **traits):
                 job.on(stage)(lambda: due(job.step, job.rank) and action(job))
 
             expected = Expect.SOME if time.endswith("late") else expect
-            habit(expected, name=f"{action.__name__}@{time}", **traits)(install)
+            habit(expected, name=f"{action.__name__}:{time}", **traits)(install)
         return action
 
     return register
@@ -225,7 +226,9 @@ class Job:
 
     def reports(self):
         """For each wrapped model, the layer's report and the count of its trained parameters."""
-        return [sennit.report(ddp) | {"trained": sum(p.requires_grad for p in ddp.parameters())} for ddp in self.wrapped]
+        return [
+            sennit.report(ddp) | {"trained": sum(p.requires_grad for p in ddp.parameters())} for ddp in self.wrapped
+        ]
 
     def _reach(self, stage):
         for action in self._actions[stage]:

@@ -128,6 +128,24 @@ def rank0_skips_a_step(job):
     job.update = lambda: (job.rank, job.step) == (0, 6) or job.optimizer.step()
 
 
+@habit(Expect.SOME)
+def step_that_raises(job):
+    """The error comes from step() itself, and the gradients are still there for another try."""
+
+    def update():
+        (group,) = job.optimizer.param_groups
+        if job.step == 6:
+            group["capturable"] = True  # not on a CPU
+            try:
+                job.optimizer.step()
+            except (AssertionError, RuntimeError) as error:
+                job.see("error", str(error))
+            group["capturable"] = False
+        job.optimizer.step()
+
+    job.update = update
+
+
 def step_with_a_closure(job):
     def closure():
         job.optimizer.zero_grad()
@@ -209,7 +227,9 @@ def shard_the_optimizer(job, **options):
 
 
 habit(Expect.ANY, name="zero_redundancy")(shard_the_optimizer)
-habit(Expect.ANY, name="zero_redundancy_in_buckets")(lambda job: shard_the_optimizer(job, parameters_as_bucket_view=True))
+habit(Expect.ANY, name="zero_redundancy_in_buckets")(
+    lambda job: shard_the_optimizer(job, parameters_as_bucket_view=True)
+)
 
 
 def watch_steps(job):

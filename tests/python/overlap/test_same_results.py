@@ -13,23 +13,23 @@ PLANS = ("auto", "whole", "split", "equal", "unequal")
 
 # Habits that are often found together, or that meet in the layer.
 KNOWN_MIXES = [
-    "scaler_unscaled_first+clip_norm@always+accumulate_without_sync+falling_rate+tied_embedding",
-    "scaler_unscaled_first+clip_norm@late+unused_on_some_ranks+batch_norm",
-    "batch_norm+accumulate_without_sync+evaluate@late",
-    "batch_norm+evaluate_the_module@rank0_late+save_the_model@rank0",
-    "unused_in_some_steps+optimizer_zeroes_gradients_after_step+clip_norm@always",
+    "scaler_unscaled_first+clip_norm:always+accumulate_without_sync+falling_rate+tied_embedding",
+    "scaler_unscaled_first+clip_norm:late+unused_on_some_ranks+batch_norm",
+    "batch_norm+accumulate_without_sync+evaluate:late",
+    "batch_norm+evaluate_the_module:rank0_late+save_the_model:rank0",
+    "unused_in_some_steps+optimizer_zeroes_gradients_after_step+clip_norm:always",
     "unused_on_some_ranks+accumulate_with_sync+gradient_as_bucket_view",
-    "gradient_as_bucket_view+optimizer_zeroes_gradients_after_step+edit_gradients@late",
-    "clip_norm@always+accumulate_with_sync+rank1_lags",
-    "clip_norm@always+never_clear_gradients",
-    "clip_norm@always+edit_gradients@late+log_norms@rank0_late",
-    "edit_gradients@late+clip_norm@always",
-    "clip_norm@always+channels_last+odd_parameters+parameter_groups",
-    "clip_norm@always+layer_unfrozen_late",
-    "clip_norm@always+keep_gradient@rank0_late",
-    "SGD_nesterov_foreach+read_gradients_after_the_step@late",
-    "SGD_nesterov_foreach+step_twice@late",
-    "moving_average_by_callback+unused_on_some_ranks+keep_data@late",
+    "gradient_as_bucket_view+optimizer_zeroes_gradients_after_step+edit_gradients:late",
+    "clip_norm:always+accumulate_with_sync+rank1_lags",
+    "clip_norm:always+never_clear_gradients",
+    "clip_norm:always+edit_gradients:late+log_norms:rank0_late",
+    "edit_gradients:late+clip_norm:always",
+    "clip_norm:always+channels_last+odd_parameters+parameter_groups",
+    "clip_norm:always+layer_unfrozen_late",
+    "clip_norm:always+keep_gradient:rank0_late",
+    "SGD_nesterov_foreach+read_gradients_after_the_step:late",
+    "SGD_nesterov_foreach+step_twice:late",
+    "moving_average_by_callback+unused_on_some_ranks+keep_data:late",
     "moving_average_by_callback+communication_hook_added_late",
     "moving_average_by_callback+custom_optimizer",
     "collectives_inside_the_model+rank1_lags+large_layers",
@@ -42,7 +42,7 @@ def random_mix(seed):
     weights = [3 if HABITS[name].table else 1 for name in names]
     chosen = {}
     for name in chooser.choices(names, weights, k=chooser.randint(3, 7)):
-        chosen.setdefault(name.partition("@")[0] if HABITS[name].mixes is True else HABITS[name].mixes, name)
+        chosen.setdefault(name.partition(":")[0] if HABITS[name].mixes is True else HABITS[name].mixes, name)
     return "+".join(chosen.values())
 
 
@@ -94,7 +94,7 @@ def plan_setups():
     return setups if FULL else [setups[index] for index in (3, 7, 12, 15, 18, 22, 25, 26)]
 
 
-@pytest.mark.parametrize("case", ["large_layers+batch_norm", "large_layers+clip_norm@always+unused_on_some_ranks"])
+@pytest.mark.parametrize("case", ["large_layers+batch_norm", "large_layers+clip_norm:always+unused_on_some_ranks"])
 @pytest.mark.parametrize("setup", plan_setups(), ids=str)
 def test_plan(runs, case, setup):
     (plan,) = {record.reports[0]["plan"] for record in check(runs, case, setup)}
