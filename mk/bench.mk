@@ -33,6 +33,6 @@ bench: deps-bench
 
 # `make bench-training BENCH_FLAGS=...` measures PyTorch training; docs/training-benchmarks.md lists the flags.
 .PHONY: bench-training
-bench-training: deps-training
+bench-training: deps-test
 	@$(MAKE) $(SUBMAKE_FLAGS) venv
 	@$(PYTHON) -m bench.training --build $(BUILD) $(BENCH_FLAGS)

@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Sequence
+from itertools import pairwise
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,11 +28,16 @@ def read_trace(path: Path) -> list[Span]:
 
 
 def without_queueing(spans: Sequence[Span]) -> list[Span]:
-    """A transfer's span may start while it is only queued. This gives each the time since the one before it ended."""
-    transfers: list[Span] = []
-    for span in sorted((span for span in spans if span.kind in TRANSFERS), key=lambda span: span.end):
-        transfers.append(span._replace(start=max(span.start, transfers[-1].end) if transfers else span.start))
-    return [*(span for span in spans if span.kind not in TRANSFERS), *transfers]
+    """Transfers overlap while they queue or share the link. Each moment goes to the one that ends first."""
+    transfers = [span for span in spans if span.kind in TRANSFERS]
+    pieces: list[Span] = []
+    last = None
+    for start, end in pairwise(sorted({moment for span in transfers for moment in (span.start, span.end)})):
+        first = min((span for span in transfers if span.start <= start < span.end), key=attrgetter("end"), default=None)
+        if first:
+            pieces.append(Span(first.kind, pieces.pop().start if first is last else start, end))
+        last = first
+    return [*(span for span in spans if span.kind not in TRANSFERS), *pieces]
 
 
 def with_ddp_waits(spans: Sequence[Span]) -> list[Span]:

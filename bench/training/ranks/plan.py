@@ -5,9 +5,8 @@ import random
 import sys
 import time
 
-from sennit._planner import Cost, Link, Tensor, plan
-
 from bench.training.ranks.turns import answer
+from sennit._planner import Cost, Link, Tensor, plan
 
 TENSORS = 1000
 
