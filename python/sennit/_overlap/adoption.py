@@ -4,6 +4,7 @@ Every cause of handing back is something that DDP needs all ranks to do alike, s
 """
 
 import functools
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -30,7 +31,7 @@ FEATURES = {
     "_set_static_graph": "it has static_graph=True",
 }
 
-_journals: "weakref.WeakKeyDictionary[DistributedDataParallel, Journal]" = weakref.WeakKeyDictionary()
+JOURNAL = "_sennit_journal"
 
 
 def _why_unsuitable(model: Any) -> str | None:
@@ -78,23 +79,34 @@ class StandIn:
         if not channel.preemptive:
             self._reducer.after_control = functools.partial(_send_buffers, self._model, self._relay, journal)
         process.enrol(self._reducer)
-        weakref.finalize(self, _retire_if_safe, self._reducer).atexit = False
+
+    def __del__(self) -> None:
+        """The collector may run anywhere. If not now, what is pending is settled at its next use."""
+        lock: Any = guards.LOCK
+        if "_reducer" in vars(self) and not sys.is_finalizing() and not lock._is_owned() and lock.acquire(False):
+            try:
+                self._reducer.retire()
+            finally:
+                lock.release()
 
     @guards.never_compiled
     def _rebuild_buckets(self) -> bool:
         """DDP calls this at the start of every forward with gradients, just before it broadcasts the buffers."""
         model: Any = self._model()
         self._reducer.require_finished_backward()
+        if model._get_active_ddp_module() is model:  # Lightning's call, in the middle of a forward
+            return False
         if model.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
-            self._hand_back("its training step is captured in a CUDA graph")
+            self._reducer.reason_to_resign = "its training step is captured in a CUDA graph"
+        if self._reducer.reason_to_resign:
+            self._hand_back(self._reducer.reason_to_resign)
             return False
         if buffers := _buffers_to_broadcast(model):
             with torch.no_grad():
                 model.require_forward_param_sync = not self._relay.deliver(buffers)
-        if "_post_forward" not in vars(model):  # or else this is Lightning, in the middle of a forward
-            self._reducer.begin_forward()
-            if self._reducer.warm_up:
-                vars(model)["_post_forward"] = self._see_outputs
+        self._reducer.begin_forward()
+        if self._reducer.warm_up:
+            vars(model)["_post_forward"] = self._see_outputs
         return False
 
     @guards.never_compiled
@@ -150,15 +162,6 @@ class StandIn:
             model.reducer.prepare_for_backward([output for held in self._outputs if (output := held()) is not None])
 
 
-def _retire_if_safe(reducer: Reducer) -> None:
-    """The collector may run anywhere. If not now, what is pending is settled at its next use."""
-    if not guards.LOCK._is_owned() and guards.LOCK.acquire(blocking=False):  # type: ignore[attr-defined]
-        try:
-            reducer.retire()
-        finally:
-            guards.LOCK.release()
-
-
 def _buffers_to_broadcast(model: Any) -> list[torch.Tensor]:
     if not model.will_sync_module_buffers() or hasattr(model, "buffer_hook"):
         return []
@@ -182,11 +185,13 @@ def _unwrapped(model: object) -> DistributedDataParallel:
 
 def adopt(model: DistributedDataParallel, refusal: str | None = None) -> None:
     model = _unwrapped(model)
-    if model in _journals and not (_journals[model].declined and refusal is None):
+    known = vars(model).get(JOURNAL)
+    if isinstance(known, Journal) and not (known.declined and refusal is None):
         return
+    ledger.flush()  # lets go of models that the script has dropped
     settings = _settings.read()
     trace = open_trace(settings.trace, dist.get_rank()) if settings.trace else None
-    journal = _journals[model] = Journal(list(model.parameters()), trace)
+    journal = vars(model)[JOURNAL] = Journal(list(model.parameters()), trace)
     if model.process_group.size() == 1:
         journal.leave_to_ddp("with one rank there is nothing to overlap", "info")
     elif cause := refusal or _why_unsuitable(model):
@@ -211,7 +216,7 @@ def adopt_new_models() -> None:
 
 
 def journal_of(model: DistributedDataParallel) -> Journal:
-    if (journal := _journals.get(_unwrapped(model))) is None:
+    if not isinstance(journal := vars(_unwrapped(model)).get(JOURNAL), Journal):
         raise ValueError("this model has no overlap layer; call sennit.overlap(model) first, or use `sennit run`")
     return journal
 

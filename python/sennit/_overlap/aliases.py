@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch.nn import Parameter
 
+from sennit._overlap import guards
+
 # These bypass the guards that the layer puts on parameters and gradients.
 storage_of = torch._C.TensorBase.untyped_storage
 address_of = torch._C.TensorBase.data_ptr
@@ -39,10 +41,11 @@ def _holders_of_new_parameter() -> int:
 
 def parameter_has_alias(parameter: Parameter) -> bool:
     """True too if a graph or a C++ module holds it, or if its memory is NumPy's, a file's or another process's."""
-    if shares_storage(parameter) or parameter._use_count() != _holders_of_new_parameter():
-        return True
-    storage = storage_of(parameter)
-    return not storage.resizable() or (parameter.is_cpu and storage.is_shared())
+    return (
+        shares_storage(parameter)
+        or parameter._use_count() != _holders_of_new_parameter()
+        or not guards.has_own_memory(parameter)
+    )
 
 
 def references(owner: Any, key: Any) -> int:
@@ -66,7 +69,7 @@ def mark_address_untaken(tensor: torch.Tensor) -> bool:
 
     False for memory that PyTorch did not allocate.
     """
-    if not storage_of(tensor).resizable():
+    if not guards.has_own_memory(tensor):
         return False
     try:
         torch._lazy_clone(tensor.detach())

@@ -4,14 +4,13 @@ The script may still change them before the next forward. Only rank 0 can know t
 thing that must not be waited for, so rank 0 tells the others through the group's store.
 """
 
-from collections import Counter, defaultdict
+import secrets
+from collections import defaultdict
 
 import torch
 import torch.distributed as dist
 
 from sennit._overlap.channel import Channel
-
-_models_of_group: Counter[str] = Counter()
 
 
 def _by_type(buffers: list[torch.Tensor]) -> list[list[torch.Tensor]]:
@@ -28,8 +27,7 @@ def _flat_bytes(group: list[torch.Tensor]) -> torch.Tensor:
 class BufferRelay:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        _models_of_group[channel.group.group_name] += 1
-        self._prefix = f"sennit/buffers/{_models_of_group[channel.group.group_name]}/"
+        self._prefix = ""
         self._verdicts = 0
         self._shapes: list[tuple[torch.Size, torch.dtype]] = []
         self._sent: list[tuple[torch.Tensor, dist.Work]] = []
@@ -40,6 +38,11 @@ class BufferRelay:
         if all(b.layout == torch.strided and b.device == self._channel.device and not b.is_quantized for b in buffers):
             self._shapes = [(buffer.shape, buffer.dtype) for buffer in buffers]
             from_rank_0 = torch._C._distributed_c10d.BroadcastOptions()
+            if buffers and not self._prefix:
+                # The store may also serve other models, and may have served an earlier run.
+                token = torch.tensor([secrets.randbits(62)], device=self._channel.device)
+                self._channel.group.broadcast([token], from_rank_0).wait()
+                self._prefix = f"sennit/buffers/{token.item()}/"
             for flat in map(_flat_bytes, _by_type(buffers)):
                 self._sent.append((flat, self._channel.group.broadcast([flat], from_rank_0)))
 

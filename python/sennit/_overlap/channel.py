@@ -38,6 +38,13 @@ class Channel:
     def all_gather(self, reduced: Any, priority: int) -> dist.Work:
         raise NotImplementedError
 
+    def collectives_so_far(self) -> object:
+        """Equal to an earlier answer only if the group has run none since."""
+        try:
+            return self.group._get_sequence_number_for_group()  # type: ignore[attr-defined]
+        except RuntimeError:
+            return object()
+
     def note_stream(self) -> None:
         if self._stream is not None:
             self._stream = torch.cuda.current_stream(self.device)
@@ -100,6 +107,6 @@ class HeldChannel(Channel):
 def open_channel(group: dist.ProcessGroup, device: torch.device) -> Channel:
     if device.type == "cpu" and (backend := _backend.of(group)) is not None:
         return InOrderChannel(group, device) if backend.in_order else HeldChannel(group, device, backend)
-    if device.type == "cuda" and "nccl" in dist.get_backend(group):
+    if device.type == "cuda" and "nccl" in group._get_backend(device).name():
         return InOrderChannel(group, device)
     return Channel(group, device)

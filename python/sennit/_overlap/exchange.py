@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -18,6 +18,15 @@ from sennit._planner import Operation
 SHORTEST_WAIT = 50e-6
 
 
+class Flags(NamedTuple):
+    wants_norms: bool
+    cannot_defer: bool  # and so cannot use the norms, which then no rank may
+    has_collectives_in_backward: bool
+
+
+FLAGS = len(Flags._fields)
+
+
 @dataclass
 class Launch:
     """Kept for the trace."""
@@ -29,11 +38,13 @@ class Launch:
 
 
 class Exchange:
-    def __init__(self, layout: Layout, slots: list[Slot], trace: Trace | None) -> None:
+    def __init__(self, layout: Layout, slots: list[Slot], trace: Trace | None, launches_early: bool) -> None:
         self.channel = layout.channel
         self.slots = slots
+        self.carries_norms = layout.needs_norms
         self._layout = layout
         self._trace = trace
+        self._launches_early = launches_early
         self._launches: list[Launch] = []
         self._next = 0
         self._missing = [len(members) for members in layout.members]
@@ -42,12 +53,13 @@ class Exchange:
         self._awaited: list[list[dist.Work]] = [[] for _ in layout.members]
         self._control = torch.empty(0)
         self._control_work: dist.Work | None = None
+        self._flags: Flags | None = None
         self._norms: torch.Tensor | None = None
 
     def add(self, slot: Slot) -> None:
         """The slot's gradient is in its buffer."""
         self._missing[slot.bundle] -= 1
-        if self._missing[slot.bundle] == 0:
+        if self._missing[slot.bundle] == 0 and self._launches_early:
             self._launch_what_is_ready()
 
     def _launch_what_is_ready(self) -> None:
@@ -79,12 +91,13 @@ class Exchange:
         if self._trace:
             self._time(Launch(operation, work, start))
 
-    def complete(self, asked_for_norms: bool, used: list[bool], after_control: Callable[[], None]) -> None:
+    def complete(self, flags: Flags, used: list[bool], after_control: Callable[[], None]) -> None:
         """Launches all the rest, so that no later read needs anything from another rank's script.
 
-        The control message sums one flag, `used` (which may be empty) and, if the plan has them, squared norms.
+        The control message sums the flags, `used` (which may be empty) and, if the plan has them, squared norms.
         """
-        self._control = torch.tensor([asked_for_norms, *used], dtype=torch.float64)
+        self._launch_what_is_ready()
+        self._control = torch.tensor([*flags, *used], dtype=torch.float64)
         self._control = self._control.to(self.channel.device, non_blocking=True)
         if self._layout.needs_norms:
             self._control = torch.cat([self._control, self._squares_of_own_parts()])
@@ -105,8 +118,9 @@ class Exchange:
 
     def _wait(self, works: list[dist.Work]) -> None:
         start = time.monotonic()
-        for work in works:
-            work.wait()
+        with self.channel.on_training_stream():  # a wait orders only the current stream
+            for work in works:
+                work.wait()
         if self._trace and (end := time.monotonic()) - start > SHORTEST_WAIT:
             self._trace.span("wait", start, end)
 
@@ -116,14 +130,17 @@ class Exchange:
             self._control_work = None
         return self._control
 
-    def anyone_asked_for_norms(self) -> bool:
-        return bool(self._summed_control()[0])
+    def flags(self) -> Flags:
+        """Those that any rank has raised."""
+        if self._flags is None:
+            self._flags = Flags(*(count > 0 for count in self._summed_control()[:FLAGS].tolist()))
+        return self._flags
 
     def used_anywhere(self) -> list[bool]:
-        return [count > 0 for count in self._summed_control()[1 : 1 + len(self.slots)].tolist()]
+        return [count > 0 for count in self._summed_control()[FLAGS : FLAGS + len(self.slots)].tolist()]
 
     def norms(self) -> torch.Tensor | None:
-        if self._layout.needs_norms and self._norms is None:
+        if self.carries_norms and self._norms is None and not self.flags().cannot_defer:
             self._norms = self._summed_control()[-len(self.slots) :].sqrt()
         return self._norms
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils import _foreach_utils
 
-from sennit._overlap import guards, ledger
+from sennit._overlap import guards, ledger, ties
 from sennit._overlap.journal import Journal
 from sennit._overlap.slot import Slot
 
@@ -42,33 +42,45 @@ def _before_step(slots: list[Slot]) -> bool:
     return not any(slot.update or slot.zeroed for slot in slots)
 
 
-def _norms(slots: list[Slot], dtype: torch.dtype | None) -> list[Tensor]:
-    """Slots that are alike share one computation."""
+def _agreed_norms(gradients: Sequence[Tensor]) -> list[Tensor | None]:
+    """In float64, for those that are pending or tied. Gradients that are alike share one computation."""
     tables: dict[tuple[object, ...], Tensor] = {}
-    found = []
-    for slot in slots:
-        assert slot.delivery is not None
-        slot.journal.asked_for_norms = True
-        key = (slot.delivery, dtype or slot.average.dtype, *map(id, slot.factors))
+    found: list[Tensor | None] = []
+    for gradient in gradients:
+        tied = ties.tie_of(gradient)
+        slot = tied.slot if tied else ledger.slot_of_gradient(gradient)
+        if slot is None:
+            found.append(None)
+            continue
+        slot.journal.note_use_of_norms()
+        delivery, factors = (tied.delivery, tied.factors) if tied else (slot.delivery, slot.factors)
+        key = (delivery, *map(id, factors))
         if key not in tables:
-            norms = slot.delivery.norms()
-            if norms is None:
+            if delivery is None or (norms := delivery.norms()) is None:
                 raise MustWaitError
-            for factor in slot.factors:
+            for factor in factors:
                 norms = norms * (factor.abs() if isinstance(factor, Tensor) else abs(factor))
-            tables[key] = norms.to(dtype or slot.average.dtype, copy=True)
-        found.append(tables[key][slot.index])
+            tables[key] = norms
+        found.append(tied.norm(tables[key][slot.index]) if tied else tables[key][slot.index])
     return found
 
 
 def _foreach_norm(gradients: Sequence[Tensor], ord: object = 2, dtype: torch.dtype | None = None) -> tuple[Tensor, ...]:
-    slots = _split(gradients)[0]
-    _require(isinstance(ord, int | float) and ord == 2 and _before_step(slots))
-    known = iter(_norms(slots, dtype))
+    _require(isinstance(ord, int | float) and ord == 2 and _before_step(_split(gradients)[0]))
+    agreed = _agreed_norms(gradients)
+    types = {dtype or gradient.dtype for gradient in gradients}
+    if len(types) == 1 and len(known := [norm for norm in agreed if norm is not None]) == len(agreed):
+        return torch.stack(known).to(types.pop()).unbind()
     return tuple(
-        next(known) if ledger.slot_of_gradient(gradient) else torch.linalg.vector_norm(gradient, dtype=dtype)
-        for gradient in gradients
+        torch.linalg.vector_norm(gradient, dtype=dtype) if norm is None else norm.to(dtype or gradient.dtype, copy=True)
+        for gradient, norm in zip(gradients, agreed, strict=True)
     )
+
+
+def _note_factor(gradients: Sequence[Tensor], factor: Tensor | float) -> None:
+    for gradient in gradients:
+        if record := ties.tie_of(gradient) or ledger.slot_of_gradient(gradient):
+            record.factors.append(factor)
 
 
 def _vector_norm(x: Tensor, ord: object = 2, dim: object = None, keepdim: bool = False, **rest: Any) -> Tensor:
@@ -93,21 +105,19 @@ def _foreach_multiply(gradients: Sequence[Tensor], other: object) -> Sequence[Te
         raise MustWaitError
     if others:
         torch._foreach_mul_(others, factor)
-    for slot in slots:
-        slot.factors.append(factor)
+    _note_factor(gradients, factor)
     return gradients
 
 
 def _unscale(gradients: Sequence[Tensor], found_inf: Tensor, inv_scale: Tensor) -> None:
     """A finite norm proves that every element is finite."""
     slots, others = _split(gradients)
-    _require(slots and _before_step(slots) and not any(slot.factors for slot in slots))
-    _require(torch.stack(_norms(slots, torch.float64)).isfinite().all())
+    tied = [tie for gradient in others if (tie := ties.tie_of(gradient))]
+    _require(_before_step(slots) and not any(slot.factors for slot in slots) and not any(t.factors for t in tied))
+    _require(torch.stack([norm for norm in _agreed_norms(gradients) if norm is not None]).isfinite().all())
     if others:
         torch._amp_foreach_non_finite_check_and_unscale_(others, found_inf, inv_scale)
-    factor = inv_scale.reshape(()).clone()
-    for slot in slots:
-        slot.factors.append(factor)
+    _note_factor(gradients, inv_scale.reshape(()).clone())
 
 
 def _foreach_zero(gradients: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -161,7 +171,7 @@ def _is_first_of(gradient: Tensor, args: tuple[Any, ...]) -> bool:
 
 
 class PendingGradient(Tensor):
-    """The class that a gradient has for as long as it is guarded."""
+    """The class that a gradient has for as long as it is pending, tied or watched."""
 
     @classmethod
     def __torch_function__(
@@ -173,20 +183,26 @@ class PendingGradient(Tensor):
                 return func(*args, **kwargs)
         with guards.LOCK:
             guarded = [tensor for tensor in tensors_in((args, kwargs)) if type(tensor) is cls]
-            slots = _split(guarded)[0]
-            if func in SHORTCUTS and len(slots) == len(guarded) and _is_first_of(guarded[0], args):
+            watched = any(id(tensor) in watched_by for tensor in guarded)
+            if func in SHORTCUTS and guarded and not watched and _is_first_of(guarded[0], args):
                 try:
                     with torch._C.DisableTorchFunctionSubclass():
                         return SHORTCUTS[func](*args, **kwargs)
                 except (MustWaitError, TypeError):  # the real function will judge the arguments
                     pass
-            ledger.settle(slots)
+            ledger.settle(_split(guarded)[0])
             for tensor in guarded:
                 if func in NORMS and (journal := watched_by.get(id(tensor))):
-                    journal.asked_for_norms = True
+                    journal.note_use_of_norms()
                 guards.touch(tensor)
                 tensor.__class__ = Tensor  # type: ignore[assignment]
-        return func(*args, **kwargs)
+        try:
+            return func(*args, **kwargs)
+        finally:
+            with guards.LOCK:
+                for tensor in guarded:
+                    if ties.tie_of(tensor):
+                        tensor.__class__ = cls
 
 
 # While warming up, gradients have this class only so that their uses are seen. By the gradient's id.

@@ -46,6 +46,16 @@ def why_unavailable() -> str | None:
     return None
 
 
+def has_own_memory(tensor: torch.Tensor) -> bool:
+    """Whether it comes from its device's allocator."""
+    return bool(_tripwire().has_own_memory(tensor))
+
+
+def sees_addresses_taken() -> bool:
+    """By native code, at any time. Older releases of PyTorch have no hook for it."""
+    return bool(_tripwire().sees_addresses_taken)
+
+
 def guard(tensor: torch.Tensor, on_use: OnUse) -> None:
     touch(tensor)  # two models may share a parameter
     _guarded[id(tensor)] = tensor, on_use

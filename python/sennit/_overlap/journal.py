@@ -9,6 +9,9 @@ from sennit import _settings
 from sennit._overlap.trace import Trace
 from sennit._planner import Plan
 
+# After the script's last use of the gradients' norms.
+STEPS_TO_KEEP_NORMS = 256
+
 
 class Journal:
     def __init__(self, parameters: list[Parameter], trace: Trace | None) -> None:
@@ -21,7 +24,7 @@ class Journal:
         self.declined = False  # by SENNIT_OVERLAP, which sennit.overlap overrides
         # Local to this rank. Once false, every backward returns with its gradients in place, as under DDP.
         self.may_defer = True
-        self.asked_for_norms = False
+        self._norms_used_at: int | None = None
         self.steps = 0
         self.deferred_updates = 0
         self.pending_updates = 0
@@ -30,6 +33,10 @@ class Journal:
             ("forward_s", "backward_s", "communication_s", "predicted_step_s")
         )
         self._reasons: dict[str, str] = {}
+
+    def __reduce__(self) -> tuple[type[bool], tuple[()]]:
+        """The model holds its journal, and a copy of the model is plain DDP."""
+        return bool, ()
 
     def _say_once(self, cause: str, message: str, level: str = "warn") -> None:
         if cause not in self._reasons:
@@ -46,6 +53,12 @@ class Journal:
 
     def note_undeferred(self, name: str, cause: str) -> None:
         self._say_once(cause, f"the overlap layer does not defer the update of {name!r} and any like it: {cause}")
+
+    def note_use_of_norms(self) -> None:
+        self._norms_used_at = self.steps
+
+    def wants_norms(self) -> bool:
+        return self._norms_used_at is not None and self.steps - self._norms_used_at <= STEPS_TO_KEEP_NORMS
 
     def note_plan(self, plan: Plan, needs_norms: bool, measured: bool) -> None:
         self.plan = plan.scheme

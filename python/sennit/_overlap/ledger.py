@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 import torch
 
-from sennit._overlap import guards
+from sennit._overlap import guards, ties
 from sennit._overlap.journal import Journal
 from sennit._overlap.slot import Delivery, Slot, Update
 
@@ -68,11 +68,14 @@ def _updates_due(delivery: Delivery) -> list[Slot]:
     return due
 
 
-def _release_gradient(slot: Slot) -> None:
+def _release_gradient(slot: Slot, tied_to: Delivery | None = None) -> None:
     if slot.gradient is not None:
         if _slots_of_gradients.pop(id(slot.gradient), None):
-            slot.gradient.__class__ = torch.Tensor
             guards.release(slot.gradient)
+            if tied_to is None:
+                slot.gradient.__class__ = torch.Tensor
+            else:
+                ties.tie(slot, slot.gradient, tied_to)
         slot.gradient = None
 
 
@@ -124,7 +127,8 @@ def _settle_from(delivery: Delivery, slots: list[Slot]) -> None:
         for slot in slots:
             if slot.update is not None:
                 guards.release(slot.parameter)
-            _release_gradient(slot)
+            may_be_clipped = delivery.carries_norms and slot.update is None and not slot.zeroed
+            _release_gradient(slot, delivery if may_be_clipped else None)
             slot.delivery = slot.update = None
             slot.factors = []
             slot.zeroed = False

@@ -1,7 +1,7 @@
 """Defers a step of the script's own optimizer, parameter by parameter.
 
-A hook before `step()` hides the gradients that have not been used yet, so that the real call updates only the other
-parameters. The hidden ones are stepped later by the same code, on the same state, with the settings of that call.
+A hook hands `step()` a twin of the optimizer that lists only the parameters to update at once. The others are stepped
+later by the same code, on the same state, with the settings of that call.
 """
 
 import functools
@@ -17,7 +17,7 @@ from torch.optim import Optimizer
 from torch.optim import optimizer as torch_optimizer
 from torch.utils.hooks import RemovableHandle
 
-from sennit._overlap import aliases, guards, ledger
+from sennit._overlap import aliases, guards, ledger, ties
 from sennit._overlap.journal import Journal
 from sennit._overlap.slot import Slot
 
@@ -34,7 +34,20 @@ def _classes(names: str) -> set[type]:
 
 
 def _is_per_parameter(optimizer: Optimizer) -> bool:
-    return type(optimizer) in _classes(f"{ELEMENTWISE} {WITH_MATRIX_PRODUCTS}")
+    """And its `step` has not been patched."""
+    if type(optimizer) not in _classes(f"{ELEMENTWISE} {WITH_MATRIX_PRODUCTS}"):
+        return False
+    step: Any = type(optimizer).step
+    while step is not None:
+        if not getattr(step, "__globals__", {}).get("__name__", "").startswith("torch."):
+            return False
+        step = getattr(step, "__wrapped__", None)
+    return True
+
+
+def _has_other_hooks(optimizer: Optimizer) -> bool:
+    everywhere = len(torch_optimizer._global_optimizer_pre_hooks) + len(torch_optimizer._global_optimizer_post_hooks)
+    return bool(optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks or everywhere > len(_hooks))
 
 
 def snapshot(value: Any) -> Any:
@@ -57,7 +70,6 @@ class DeferredStep:
             for group in optimizer.param_groups
         ]
         self.group_of: dict[Slot, int] = {}
-        self.hidden: dict[Slot, torch.Tensor | None] = {}  # from the real call
 
     def run(self, parameters: dict[int, list[torch.Tensor]], state: dict[torch.Tensor, Any]) -> None:
         """Steps these parameters, which are listed by group, without running any hook."""
@@ -67,20 +79,24 @@ class DeferredStep:
         inspect.unwrap(self.kind.step)(twin)
 
     def apply(self, slots: list[Slot]) -> None:
-        parameters: dict[int, list[torch.Tensor]] = defaultdict(list)
-        gradients = [slot.parameter.grad for slot in slots]
-        for slot in slots:
-            parameters[self.group_of.pop(slot)].append(slot.parameter)
-            slot.parameter.grad = slot.average
-        try:
-            self.run(parameters, self.attributes["state"])
-        finally:
-            for slot, gradient in zip(slots, gradients, strict=True):
-                slot.parameter.grad = gradient
+        """Steps aliases of the parameters, since another thread may be clearing their own `.grad`."""
+        real_state = self.attributes["state"]
+        state: dict[torch.Tensor, Any] = defaultdict(dict)
+        groups: dict[int, list[torch.Tensor]] = defaultdict(list)
+        doubles = [slot.parameter.detach() for slot in slots]
+        for slot, double in zip(slots, doubles, strict=True):
+            double.grad = slot.average
+            groups[self.group_of.pop(slot)].append(double)
+            if slot.parameter in real_state:
+                state[double] = real_state[slot.parameter]
+        self.run(groups, state)
+        for slot, double in zip(slots, doubles, strict=True):
+            if double in state:
+                real_state[slot.parameter] = state[double]
 
 
 class Observer(Protocol):
-    def on_step(self, seconds: float, stepped: list[torch.Tensor]) -> None:
+    def on_step(self, optimizer: Optimizer, seconds: float, stepped: list[torch.Tensor]) -> None:
         """After the real `step()`, with the parameters that it updated itself."""
 
     def before_step(self) -> None: ...
@@ -92,7 +108,7 @@ observers: "weakref.WeakSet[Observer]" = weakref.WeakSet()
 listeners: "weakref.WeakSet[Journal]" = weakref.WeakSet()
 _deferred_steps: "weakref.WeakSet[DeferredStep]" = weakref.WeakSet()
 _hooks: list[RemovableHandle] = []
-# Between the two hooks: when the real work began, and what is hidden from it.
+# Between the two hooks: when the real work began, and what it leaves for later.
 _in_step: "weakref.WeakKeyDictionary[Optimizer, tuple[float, DeferredStep | None]]" = weakref.WeakKeyDictionary()
 
 
@@ -114,15 +130,17 @@ def _set_state(optimizer: Optimizer, state: Any) -> None:
     vars(optimizer)["state"] = state
 
 
-def _why_not_now(optimizer: Optimizer) -> str | None:
+def why_never(optimizer: Optimizer) -> str | None:
     if not _is_per_parameter(optimizer):
         return f"its optimizer, {type(optimizer).__qualname__}, is not known to treat each parameter by itself"
-    if (
-        optimizer._optimizer_step_pre_hooks
-        or optimizer._optimizer_step_post_hooks
-        or len(torch_optimizer._global_optimizer_pre_hooks) + len(torch_optimizer._global_optimizer_post_hooks) > 2
-    ):
+    if _has_other_hooks(optimizer):
         return "its optimizer has step hooks"
+    return None
+
+
+def _why_not_now(optimizer: Optimizer) -> str | None:
+    if cause := why_never(optimizer):
+        return cause
     if optimizer.defaults.get("differentiable"):
         return "its optimizer is differentiable"
     if torch._C._len_torch_dispatch_stack():
@@ -152,7 +170,7 @@ def _tensor_keys(entries: dict[Any, Any]) -> list[Any]:
     return [key for key, value in entries.items() if isinstance(value, torch.Tensor)]
 
 
-def _hide_pending_gradients(optimizer: Optimizer) -> DeferredStep | None:
+def _choose_what_to_defer(optimizer: Optimizer) -> DeferredStep | None:
     _settle_steps_on(vars(optimizer).get("state"))
     pending: list[tuple[int, Slot]] = []
     now = []
@@ -177,51 +195,63 @@ def _hide_pending_gradients(optimizer: Optimizer) -> DeferredStep | None:
         else:
             step.group_of[slot] = number
     ledger.settle_as_they_arrive(now)
-    for slot in step.group_of:
-        step.hidden[slot], slot.parameter.grad = slot.gradient, None
     return step
 
 
-def _begin(optimizer: Optimizer) -> None:
+def _begin(optimizer: Optimizer, twin: Optimizer | None) -> None:
+    _in_step.pop(optimizer, None)  # left by a step that raised
     with guards.LOCK, torch._C.DisableTorchFunctionSubclass():
         for observer in list(observers):
             observer.before_step()
-        step = _hide_pending_gradients(optimizer)
+        step = _choose_what_to_defer(optimizer)
+        for group in optimizer.param_groups:
+            for parameter in group["params"]:
+                ties.untie(parameter.grad)
+    if twin is not None:
+        vars(twin).update(vars(optimizer), param_groups=_groups_for_now(optimizer, step))
     _in_step[optimizer] = time.monotonic(), step
+
+
+def _groups_for_now(optimizer: Optimizer, step: DeferredStep | None) -> list[dict[str, Any]]:
+    if step is None or not step.group_of:
+        return optimizer.param_groups
+    later = {id(slot.parameter) for slot in step.group_of}
+    return [group | {"params": [p for p in group["params"] if id(p) not in later]} for group in optimizer.param_groups]
 
 
 @guards.never_compiled
 def _before_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    closure = args[1] if len(args) > 1 else kwargs.get("closure")
-    if closure is None or not _is_per_parameter(optimizer):
-        _begin(optimizer)
+    if why_never(optimizer):
+        _begin(optimizer, None)
         return None
+    twin = object.__new__(type(optimizer))
+    closure = args[1] if len(args) > 1 else kwargs.get("closure")
+    if closure is None:
+        _begin(optimizer, twin)
+        return (twin, *args[1:]), kwargs
 
-    # These optimizers call it once, before anything else.
+    # These optimizers call it once, before they look at their state.
+    vars(twin).update(vars(optimizer), state=None)
+
     def closure_then_begin(closure: Callable[[], Any] = closure) -> Any:
         loss = closure()
-        _begin(optimizer)
+        _begin(optimizer, twin)
         return loss
 
     if len(args) > 1:
-        return (args[0], closure_then_begin, *args[2:]), kwargs
-    return args, kwargs | {"closure": closure_then_begin}
+        return (twin, closure_then_begin, *args[2:]), kwargs
+    return (twin,), kwargs | {"closure": closure_then_begin}
 
 
-def _defer(step: DeferredStep) -> list[torch.Tensor]:
-    """Returns the parameters that it has had to update at once, as something has flushed in the middle of the step."""
-    while step.hidden:
-        slot, gradient = step.hidden.popitem()
-        slot.parameter.grad = gradient
-    flushed = [slot for slot in step.group_of if slot.delivery is None]
-    if flushed:
+def _defer(step: DeferredStep) -> None:
+    # Something may have flushed in the middle of the step.
+    if flushed := [slot for slot in step.group_of if slot.delivery is None]:
         guards.run_apart(lambda: step.apply(flushed))
     _deferred_steps.add(step)
     for observer in list(observers):
         observer.on_deferral(step)
     for slot in step.group_of:
         ledger.owe_update(slot, step)
-    return [slot.parameter for slot in flushed]
 
 
 @guards.never_compiled
@@ -230,15 +260,15 @@ def _after_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, A
         return
     start, step = _in_step.pop(optimizer)
     seconds = time.monotonic() - start
-    stepped = [p for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
     with guards.LOCK, torch._C.DisableTorchFunctionSubclass():
         if step is not None and step.group_of:
-            stepped += _defer(step)
+            _defer(step)
+        stepped = [p for group in _groups_for_now(optimizer, step) for p in group["params"] if p.grad is not None]
     for journal in list(listeners):
         if own := [parameter for parameter in stepped if id(parameter) in journal.parameter_ids]:
             ledger.announce(journal, own)
     for observer in list(observers):
-        observer.on_step(seconds, stepped)
+        observer.on_step(optimizer, seconds, stepped)
 
 
 def install() -> None:

@@ -23,6 +23,7 @@ class Profile:
     order: list[int]
     tensors: list[_planner.Tensor]
     link: _planner.Link
+    gap: float = 0.0
 
     def communication(self) -> float:
         halves = [self.link.reduce_scatter, self.link.all_gather]
@@ -63,12 +64,14 @@ def measured_profile(slots: list[Slot], timings: Timings, link: _planner.Link) -
         max(end - start, 0.0) + update_per_byte * padded_bytes(slot)
         for slot, (start, end) in zip(order, pairwise([*uses.values(), timings.forward]), strict=True)
     ]
-    return _profile(order, [timings.ready.get(slot, timings.backward) for slot in order], forward, link)
+    profile = _profile(order, [timings.ready.get(slot, timings.backward) for slot in order], forward, link)
+    profile.gap = 0.0 if at_once else timings.gap
+    return profile
 
 
 def make_plan(profile: Profile, channel: Channel, needs_norms: bool, scheme: str) -> _planner.Plan:
     return _planner.plan(
-        profile.tensors, profile.link, granule=granule(channel), needs_norms=needs_norms, scheme=scheme
+        profile.tensors, profile.link, granule=granule(channel), gap=profile.gap, needs_norms=needs_norms, scheme=scheme
     )
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch.nn import Parameter
 
-from sennit._overlap import aliases, guards, ledger, optimizers
+from sennit._overlap import aliases, guards, ledger, optimizers, ties
 from sennit._overlap.channel import Channel
-from sennit._overlap.exchange import Exchange
+from sennit._overlap.exchange import Exchange, Flags
 from sennit._overlap.gradients import PendingGradient
 from sennit._overlap.graph import earliest_consumers
 from sennit._overlap.journal import Journal
@@ -49,7 +49,11 @@ class Reducer:
         # Launches collectives of its own straight after the control message.
         self.after_control: Callable[[], None] = lambda: None
         self.expects_gradients = False
+        # The same on all ranks.
+        self.reason_to_resign: str | None = None
         self._finds_unused = finds_unused
+        self._collectives_at_forward_end: object = None
+        self._saw_collectives = False
         self._schedule = Schedule(self.slots, channel, journal, settings, shares_buffers)
         self._verifier = Verifier(channel, settings.verify) if settings.verify else None
         if self._verifier:
@@ -60,7 +64,7 @@ class Reducer:
         self._ready: set[Slot] = set()
         self._unused: list[Slot] = []
         self._used = [False] * len(self.slots)  # since the last synchronised backward
-        self._forward_start = self._forward_end = time.monotonic()
+        self._forward_start = self._forward_end = self._backward_end = time.monotonic()
 
         # A parameter holds its accumulator weakly.
         self._accumulators = [torch.autograd.graph.get_gradient_edge(slot.parameter).node for slot in self.slots]
@@ -88,6 +92,7 @@ class Reducer:
         if self._previous is not None and self._previous_is_open:
             ledger.forget_dropped_gradients(self.slots)
             ledger.close(self._previous)
+            ties.untie_all_of(self._previous)
             self._previous_is_open = False
 
     def require_finished_backward(self) -> None:
@@ -101,9 +106,11 @@ class Reducer:
 
     def begin_forward(self) -> None:
         self._forward_start = time.monotonic()
-        ledger.forget_dropped_gradients(self.slots)
-        if self.warm_up:
-            with guards.LOCK:
+        with guards.LOCK:
+            if self._previous is not None:
+                ledger.forget_dropped_gradients(self.slots)
+                ties.untie_all_of(self._previous, only_dropped=True)
+            if self.warm_up:
                 self.warm_up.begin_forward()
 
     def expect_backward(self, outputs: list[torch.Tensor]) -> None:
@@ -112,6 +119,7 @@ class Reducer:
         if self.journal.trace:
             self.journal.trace.span("forward", self._forward_start, self._forward_end)
         if self._finds_unused:
+            self._collectives_at_forward_end = self.channel.collectives_so_far()
             reached = earliest_consumers(outputs)
             self._unused = [slot for slot in self.slots if id(slot.parameter) not in reached]
 
@@ -137,12 +145,13 @@ class Reducer:
             self._verifier = self.journal.check_update = None
         self.channel.note_stream()
         if self._previous is not None:
-            self._schedule.review(self._previous)
+            self._schedule.read_flags(self._previous)
             self._previous = None
-        if self.warm_up and self._schedule.has_warmed_up():
-            self._schedule.end_warm_up(self.warm_up.timings())
+        if self._schedule.has_warmed_up():
             self.warm_up = None
-        exchange = self._exchange = Exchange(self._schedule.layout(), self.slots, self.journal.trace)
+        # With unused parameters, ranks reach a launch at different points among the script's own collectives, if any.
+        early = not (self._finds_unused and self.warm_up)
+        exchange = self._exchange = Exchange(self._schedule.layout(), self.slots, self.journal.trace, early)
         if self.warm_up:
             self.warm_up.begin_backward()
         for slot in self._unused:
@@ -187,8 +196,10 @@ class Reducer:
             self.journal.steps += 1
             self.channel.note_stream()
             used, self._used = self._used, [False] * len(self.slots)
-            asked_for_norms, self.journal.asked_for_norms = self.journal.asked_for_norms, False
-            exchange.complete(asked_for_norms, used if self._finds_unused else [], self.after_control)
+            if self._finds_unused and self.warm_up:
+                self._saw_collectives |= self.channel.collectives_so_far() != self._collectives_at_forward_end
+            flags = Flags(self.journal.wants_norms(), not self.journal.may_defer, self._saw_collectives)
+            exchange.complete(flags, used if self._finds_unused else [], self.after_control)
             self._previous, self._previous_is_open = exchange, True
             ledger.open_delivery(exchange)
             if self._verifier:
@@ -197,6 +208,16 @@ class Reducer:
             if self._finds_unused and not all(used):
                 slots = [slot for slot, anywhere in zip(slots, exchange.used_anywhere(), strict=True) if anywhere]
             self._hand_out(exchange, slots)
+            self._look_ahead(exchange)
+            self._backward_end = time.monotonic()
+
+    def _look_ahead(self, exchange: Exchange) -> None:
+        if self.warm_up is None:
+            self._schedule.review()
+        elif exchange.flags().has_collectives_in_backward:
+            self.reason_to_resign = "it has find_unused_parameters=True, and other collectives run during backward"
+        elif self._schedule.has_warmed_up():
+            self._schedule.end_warm_up(self.warm_up.conclude(), exchange.flags())
 
     def _hand_out(self, exchange: Exchange, slots: list[Slot]) -> None:
         """Leaves each slot's gradient to be filled at its first use, or fills it now."""
@@ -207,14 +228,15 @@ class Reducer:
                 shared = slot.shared_gradient
                 slot.parameter.grad = torch.empty_like(slot.average) if shared is None else shared
             gradient = slot.parameter.grad
-            guards.touch(gradient)
+            guards.touch(gradient)  # another model may share it
+            ties.untie(gradient)
             slot.delivery, slot.gradient = exchange, gradient
-            if not defers:
-                now.append(slot)
-            elif cause := _why_not_pending(gradient):
+            cause = _why_not_pending(gradient) if defers else None
+            if cause:
                 self.journal.note_undeferred(slot.name, cause)
+            if cause or not defers:
                 now.append(slot)
-            else:
+            if defers and type(gradient) is torch.Tensor:
                 ledger.owe_gradient(slot, PendingGradient)
         ledger.settle_as_they_arrive(now)
         if not defers:
@@ -232,16 +254,20 @@ class Reducer:
         if self._verifier:
             self._verifier.on_deferral(step, [slot for slot in step.group_of if slot.journal is self.journal])
 
-    def on_step(self, seconds: float, stepped: list[Any]) -> None:
+    def on_step(self, optimizer: torch.optim.Optimizer, seconds: float, stepped: list[Any]) -> None:
         own = [parameter for parameter in stepped if id(parameter) in self.journal.parameter_ids]
         if not own:
             return
+        now = time.monotonic()
+        seconds = min(seconds, now - self._backward_end)  # without a closure's time
         if self.journal.trace:
-            now = time.monotonic()
             self.journal.trace.span("update", now - seconds, now, parameters=len(own))
         if self.warm_up:
             with guards.LOCK:
                 self.warm_up.on_step(seconds)
+        elif self.journal.may_defer and (cause := optimizers.why_never(optimizer)):
+            name = next((slot.name for slot in self.slots if slot.parameter is own[0]), "a parameter")
+            self.journal.note_undeferred(name, cause)
 
 
 def _why_not_pending(gradient: torch.Tensor) -> str | None:

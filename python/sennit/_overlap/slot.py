@@ -15,12 +15,13 @@ class Delivery(Protocol):
 
     channel: Channel
     slots: "list[Slot]"
+    carries_norms: bool
 
     def has_arrived(self, slot: "Slot") -> bool: ...
     def wait_for(self, slots: "list[Slot]") -> None: ...
     def wait_for_all(self) -> None: ...
     def norms(self) -> torch.Tensor | None:
-        """The float64 norm of each slot's averaged gradient, if the plan carries them."""
+        """The float64 norm of each slot's averaged gradient, if the plan carries them and every rank can use them."""
 
 
 class Update(Protocol):

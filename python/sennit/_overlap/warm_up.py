@@ -47,6 +47,7 @@ class Timings:
     forward: float
     backward: float
     update: float
+    gap: float  # from step() to the next forward
 
 
 class WarmUp:
@@ -62,6 +63,9 @@ class WarmUp:
         self._watched: dict[int, tuple[torch.Tensor, Slot, bool]] = {}
         self._sequence_at_first_use: dict[Slot, int] = {}
         self._unused: set[Slot] = set()
+        self._ever_used: set[Slot] = set()
+        self._step_end: float | None = None
+        self._gaps: list[float] = []
         for slot in slots:
             if type(slot.parameter) is not Parameter:
                 slot.hazard = "it is of a subclass of Parameter"
@@ -123,6 +127,9 @@ class WarmUp:
             gradients.watched_by[id(gradient)] = self._journal
 
     def begin_forward(self) -> None:
+        if self._step_end is not None:
+            self._gaps.append(time.monotonic() - self._step_end)
+            self._step_end = None
         self.watch_parameters()
         self._sequence_at_first_use.clear()
         self._unused.clear()
@@ -149,12 +156,15 @@ class WarmUp:
 
     def on_gradient(self, slot: Slot, used: bool) -> None:
         self._backwards[-1].moments[slot] = self._backwards[-1].end = self._now()
+        if used:
+            self._ever_used.add(slot)
         if used and slot in self._unused:
             slot.hazard = UNSEEN_USE
 
     def on_step(self, seconds: float) -> None:
         self._updates.append(seconds)
         self.watch_parameters()
+        self._step_end = time.monotonic()
 
     @staticmethod
     def _whole(passes: list[Pass]) -> list[Pass]:
@@ -166,10 +176,14 @@ class WarmUp:
             each.end.synchronize()
         return each.length()
 
-    def timings(self) -> Timings:
+    def conclude(self) -> Timings:
+        if self._journal.may_defer and not guards.sees_addresses_taken():
+            for slot in self._slots:
+                if slot not in self._ever_used:
+                    slot.hazard = slot.hazard or "it was not used while warming up"
         forward, backward = (
             min(self._whole(passes), key=self._merit, default=Pass(self._forward_end))
             for passes in (self._forwards, self._backwards)
         )
-        update = min(self._updates, default=0.0)
-        return Timings(forward.offsets(), backward.offsets(), forward.length(), backward.length(), update)
+        update, gap = min(self._updates, default=0.0), min(self._gaps, default=0.0)
+        return Timings(forward.offsets(), backward.offsets(), forward.length(), backward.length(), update, gap)

@@ -28,8 +28,13 @@ struct Keys : c10::TensorImpl {
 bool armed(const at::Tensor& tensor) { return tensor.defined() && tensor.key_set().has(kKey); }
 
 template <class Storage>
+concept HasAddressHook = requires(Storage& storage) {
+  storage.clear_materializer();
+};
+
+template <class Storage>
 void set_address_hook(Storage& storage, void (*hook)(c10::StorageImpl*)) {
-  if constexpr (requires { storage.set_materializer(hook); }) {
+  if constexpr (HasAddressHook<Storage>) {
     if (storage.data_ptr().get_deleter() == c10::impl::cow::cow_deleter) return;  // the hook is PyTorch's own
     storage.clear_materializer();
     if (hook != nullptr) storage.set_materializer(hook);
@@ -55,6 +60,10 @@ void arm(const at::Tensor& tensor) {
 void disarm(const at::Tensor& tensor) {
   Keys::of(tensor) = tensor.key_set().remove(kKey);
   if (tensor.has_storage()) set_address_hook(*tensor.storage().unsafeGetStorageImpl(), nullptr);
+}
+
+bool has_own_memory(const at::Tensor& tensor) {
+  return tensor.storage().data_ptr().get_deleter() == c10::GetAllocator(tensor.device().type())->raw_deleter();
 }
 
 void find_armed(const c10::IValue& argument, std::vector<at::Tensor>& found) {
@@ -111,6 +120,8 @@ TORCH_LIBRARY_IMPL(_, TESTING_ONLY_GenericWrapper, library) {
 
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   module.def("set_handler", [](pybind11::function function) { handler = function.release(); });
+  module.attr("sees_addresses_taken") = HasAddressHook<c10::StorageImpl>;
+  module.def("has_own_memory", &has_own_memory);
   module.def("arm", &arm);
   module.def("disarm", &disarm);
   module.def("run_without_modes", &run_without_modes);
