@@ -131,6 +131,13 @@ class Runs:
                 self._done[case, setup] = [pickle.loads(file.read_bytes()) for file in files]
 
 
+def largest_finite(value):
+    """Zero for whole numbers, which are never rounded."""
+    value = torch.as_tensor(value)
+    inexact = value.is_floating_point() or value.is_complex()
+    return value.abs().nan_to_num(0, 0, 0).max().item() if inexact and value.numel() else 0
+
+
 def assert_same(ours, theirs, tolerance, where):
     if isinstance(theirs, dict):
         assert isinstance(ours, dict) and ours.keys() == theirs.keys(), f"{where}: {ours!r:.300} for {theirs!r:.300}"
@@ -143,8 +150,7 @@ def assert_same(ours, theirs, tolerance, where):
     elif isinstance(theirs, torch.Tensor | float):
         assert type(ours) is type(theirs), f"{where}: {ours!r:.300} for {theirs!r:.300}"
         # Rounding errors go with the largest elements of a tensor.
-        sizes = torch.as_tensor(theirs).abs().double().nan_to_num(0, 0, 0) if torch.is_tensor(theirs) else None
-        largest = max(sizes.max().item(), 0.01) if sizes is not None and sizes.numel() else 0.01
+        largest = max(largest_finite(theirs), 0.01)
         torch.testing.assert_close(
             ours, theirs, rtol=tolerance, atol=tolerance * largest, equal_nan=True, msg=lambda text: f"{where}: {text}"
         )

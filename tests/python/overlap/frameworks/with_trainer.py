@@ -8,7 +8,8 @@ from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
 
 folder = Path(sys.argv[1])
 set_seed(1)
-model = GPT2LMHeadModel(GPT2Config(47, 11, 34, n_layer=2, n_head=2, bos_token_id=0, eos_token_id=0)).double()
+config = GPT2Config(vocab_size=47, n_positions=11, n_embd=34, n_layer=2, n_head=2, bos_token_id=0, eos_token_id=0)
+model = GPT2LMHeadModel(config).double()
 data = [{"input_ids": words, "labels": words} for words in torch.randint(47, (96, 11))]
 arguments = TrainingArguments(
     output_dir=folder / "output",
