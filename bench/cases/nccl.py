@@ -17,6 +17,8 @@ NET_OVER_SOCKET, COLLNET_OVER_SOCKET = speed_up(NET, SOCKET), speed_up(COLLNET, 
 OWN_SOCKET = {"NCCL_NET": "Socket", "NCCL_NET_PLUGIN": "none"}
 DELAYED_SIZE = 64 * KIB
 COLLNET_FROM = 2 * KIB
+# For its first milliseconds a run's threads share a core by chance, which halves the time of a small operation.
+WARM_UP = ["4"] * 400
 
 Start = Callable[[Variables, Sequence[int], bool], dict[int, parsers.Timing]]
 
@@ -37,7 +39,7 @@ def on_loopback(
     run: Run, ranks: int, variables: Variables, sizes: Sequence[int], rough: bool
 ) -> dict[int, parsers.Timing]:
     words = [str(size) for size in sizes for _ in range(repeats(size, rough))]
-    command = [rig(run), "--ranks", str(ranks), "--iters", "1" if rough else "3", *words]
+    command = [rig(run), "--ranks", str(ranks), "--iters", "1" if rough else "3", *WARM_UP, *words]
     return parsers.nccl_on_cpu(run.launcher.alone(command, variables), sizes)
 
 

@@ -1,6 +1,7 @@
 """The picture of DDP's timeline beside sennit's, from a traced run of each on the waiting model."""
 
 import json
+import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -51,14 +52,14 @@ def measure(run: Run) -> list[Series]:
     shown = {name: spans.from_step(spans.without_queueing(one), answers.WARM_UP + 2) for name, one in recorded.items()}
     (contest.folder(run) / SPANS_FILE).write_text(json.dumps(shown))
     return [
-        Series(name, 0, [1e3 * sum(answers.step_times(turn, STEPS - 1)) / (STEPS - 1)], f"at {mbits} Mbit/s")
+        Series(name, 0, [1e3 * statistics.median(answers.step_times(turn, STEPS))], f"at {mbits} Mbit/s")
         for name, [turn] in taken.items()
     ]
 
 
 def describe(series: Sequence[Series]) -> str:
     rows = [[CONTENDERS[one.name].title, f"{one.samples[0]:,.0f}", one.note] for one in series]
-    return report.table([["While traced", "Mean step", "Note"], *rows])
+    return report.table([["While traced", "Median step", "Note"], *rows])
 
 
 CASE = Case("timeline", "The runs in the picture", "ms", measure, lambda _: [], describe=describe)

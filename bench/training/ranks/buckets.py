@@ -18,7 +18,7 @@ def time_steps(job: jobs.Job, bucket_mb: int) -> list[float]:
     for _ in range(STEPS):
         start = time.monotonic()
         inputs, targets = job.batch()
-        job.loss(model(inputs), targets).backward()
+        job.loss(model(inputs), targets).backward()  # type: ignore[no-untyped-call]
         job.update()
         seconds.append(time.monotonic() - start)
     return seconds

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch._C._distributed_c10d import GradBucket
 from torch.nn.parallel import DistributedDataParallel
 
 PIECE = 1 << 16
@@ -35,7 +36,7 @@ def overlap_report(model: DistributedDataParallel) -> dict[str, object]:
 def time_buckets(model: DistributedDataParallel, spans: list[tuple[str, float, float]]) -> None:
     """Averages as DDP does, and adds each all-reduce to `spans`, from its launch to its end."""
 
-    def average(_state: object, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
+    def average(_state: object, bucket: GradBucket) -> torch.futures.Future[Tensor]:
         gradients = bucket.buffer().div_(dist.get_world_size())
         launched = time.monotonic()
 

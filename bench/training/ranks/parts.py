@@ -3,6 +3,7 @@
 import argparse
 import statistics
 import time
+from typing import cast
 
 import torch
 import torch.distributed as dist
@@ -16,7 +17,7 @@ def time_step(job: jobs.Job) -> tuple[float, float, float]:
     inputs, targets = job.batch()
     loss = job.loss(job.model(inputs), targets)
     forward_end = time.monotonic()
-    loss.backward()
+    loss.backward()  # type: ignore[no-untyped-call]
     backward_end = time.monotonic()
     job.update()
     return forward_end - start, backward_end - forward_end, time.monotonic() - backward_end
@@ -44,7 +45,7 @@ def main() -> None:
     dist.init_process_group("gloo")
     job = jobs.make(options.job, dist.get_rank())
     gradients = torch.zeros(bytes_of(job.model) // 4)
-    groups = {backend: dist.new_group(backend=backend) for backend in options.backends}
+    groups = {backend: cast(dist.ProcessGroup, dist.new_group(backend=backend)) for backend in options.backends}
     time_step(job)
     fastest = min(groups, key=lambda backend: time_sum(gradients, groups[backend]))
     for steps in turns():

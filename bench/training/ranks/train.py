@@ -49,7 +49,7 @@ def main() -> None:
             inputs, targets = job.batch()
             loss = job.loss(model(inputs), targets)
             forward_end = time.monotonic()
-            loss.backward()
+            loss.backward()  # type: ignore[no-untyped-call]
             backward_end = time.monotonic()
             job.update()
             starts.append(time.monotonic())

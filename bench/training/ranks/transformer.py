@@ -16,7 +16,7 @@ def transform(x: Tensor, weights: Sequence[Tensor]) -> Tensor:
     """One layer. `weights` are a Layer's parameters, in order."""
     norm1, query_key_value, project, norm2, expand, contract = zip(weights[::2], weights[1::2], strict=True)
     mixed = functional.linear(functional.layer_norm(x, x.shape[-1:], *norm1), *query_key_value)
-    query, key, value = mixed.unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
+    query, key, value = torch.unflatten(mixed, -1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
     attended = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
     x = x + functional.linear(attended.transpose(1, 2).flatten(2), *project)
     hidden = functional.linear(functional.layer_norm(x, x.shape[-1:], *norm2), *expand)
@@ -108,5 +108,5 @@ class WaitingLayer(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         x, *weights = Entrance.apply(*self.deadlines, x, *self.parameters())
-        x = Exit.apply(*self.deadlines, transform(x, weights))
-        return x
+        output: Tensor = Exit.apply(*self.deadlines, transform(x, weights))
+        return output
