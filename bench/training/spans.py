@@ -28,16 +28,10 @@ def read_trace(path: Path) -> list[Span]:
 
 
 def without_queueing(spans: Sequence[Span]) -> list[Span]:
-    """Transfers overlap while they queue or share the link. Each moment goes to the one that ends first."""
-    transfers = [span for span in spans if span.kind in TRANSFERS]
-    pieces: list[Span] = []
-    last = None
-    for start, end in pairwise(sorted({moment for span in transfers for moment in (span.start, span.end)})):
-        first = min((span for span in transfers if span.start <= start < span.end), key=attrgetter("end"), default=None)
-        if first:
-            pieces.append(Span(first.kind, pieces.pop().start if first is last else start, end))
-        last = first
-    return [*(span for span in spans if span.kind not in TRANSFERS), *pieces]
+    """For DDP, whose buckets wait for one another: each is drawn from the end of the one before."""
+    buckets = sorted((span for span in spans if span.kind == "all_reduce"), key=attrgetter("end"))
+    drawn = [Span(span.kind, max(span.start, before.end), span.end) for before, span in pairwise(buckets)]
+    return [*(span for span in spans if span.kind != "all_reduce"), *buckets[:1], *drawn]
 
 
 def with_ddp_waits(spans: Sequence[Span]) -> list[Span]:

@@ -46,10 +46,12 @@ def measure(run: Run) -> list[Series]:
     answers.check_overlap(FULL.name, taken[FULL.name], traced.variables["SENNIT_PLAN"], must_defer=True)
 
     recorded = {
-        DDP.name: spans.with_ddp_waits([Span(*fields) for fields in taken[DDP.name][0][0]["spans"]]),
+        DDP.name: spans.without_queueing(
+            spans.with_ddp_waits([Span(*fields) for fields in taken[DDP.name][0][0]["spans"]])
+        ),
         FULL.name: spans.read_trace(trace),
     }
-    shown = {name: spans.from_step(spans.without_queueing(one), answers.WARM_UP + 2) for name, one in recorded.items()}
+    shown = {name: spans.from_step(one, answers.WARM_UP + 2) for name, one in recorded.items()}
     (contest.folder(run) / SPANS_FILE).write_text(json.dumps(shown))
     return [
         Series(name, 0, [1e3 * statistics.median(answers.step_times(turn, STEPS))], f"at {mbits} Mbit/s")

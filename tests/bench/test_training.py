@@ -153,16 +153,6 @@ def test_ddp_is_drawn_waiting_from_its_last_launch_and_without_queueing():
     ]
 
 
-def test_a_transfer_that_is_overtaken_keeps_the_link_busy_before_and_after():
-    recorded = [Span("all_gather", 0, 5), Span("reduce_scatter", 2, 3), Span("all_gather", 7, 8)]
-    assert spans.without_queueing(recorded) == [
-        Span("all_gather", 0, 2),
-        recorded[1],
-        Span("all_gather", 3, 5),
-        recorded[2],
-    ]
-
-
 def test_a_trace_gives_rank_0s_spans(tmp_path):
     event = {"ph": "X", "cat": "wait", "pid": 0, "ts": 2e6, "dur": 5e5}
     (tmp_path / "trace").write_text(json.dumps([{"ph": "M", "pid": 0}, event, {**event, "pid": 1}]))

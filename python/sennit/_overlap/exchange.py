@@ -11,7 +11,7 @@ import torch.distributed as dist
 from sennit import _backend
 from sennit._overlap.layout import Layout
 from sennit._overlap.slot import Slot
-from sennit._overlap.trace import Trace
+from sennit._overlap.trace import Trace, without_queueing
 from sennit._planner import Operation
 
 # Shorter waits are left out of the trace.
@@ -169,24 +169,17 @@ class Exchange:
             launch.work.get_future().add_done_callback(lambda _: setattr(launch, "end", time.monotonic()))
 
     def _write_spans(self, trace: Trace) -> None:
-        """Only launches and ends are known, so a span is drawn from the later of its launch and the last end."""
         launches, self._launches = self._launches, []
         now = time.monotonic()
-        ends = [launch.end or _backend.finished_at(launch.work) or now for launch in launches]
-        link_free = 0.0
-        for end, launch in sorted(zip(ends, launches, strict=True), key=lambda pair: pair[0]):
-            operation = launch.operation
-            if operation.kind == "control":
-                trace.span("control", launch.start, end)
-                continue
-            trace.span(
-                operation.kind,
-                max(launch.start, link_free),
-                end,
-                self._layout.name_of(operation.block),
-                block=operation.block,
-                bytes=self._layout.plan.blocks[operation.block].bytes,
-                priority=operation.priority,
-            )
-            link_free = end
+        transfers = []
+        for launch in launches:
+            launch.end = launch.end or _backend.finished_at(launch.work) or now
+            if launch.operation.kind == "control":
+                trace.span("control", launch.start, launch.end)
+            else:
+                transfers.append((launch.start, launch.end, launch.operation))
+        for start, end, operation in without_queueing(transfers):
+            size = self._layout.plan.blocks[operation.block].bytes
+            name = self._layout.name_of(operation.block)
+            trace.span(operation.kind, start, end, name, block=operation.block, bytes=size, priority=operation.priority)
         trace.write()

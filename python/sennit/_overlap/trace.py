@@ -4,9 +4,11 @@ import contextlib
 import fcntl
 import functools
 import json
+import math
 import os
 import time
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, TypeVar
 
 from sennit import _settings
 
@@ -23,6 +25,22 @@ ROW_NUMBERS = {row: number for number, row in enumerate(dict.fromkeys(ROWS.value
 # Two bytes of the file serve as locks: every writer shares the first, and the one that is writing holds the second.
 IN_USE, WRITING = 0, 1
 ENDING = b"\n]\n"
+
+Label = TypeVar("Label")
+
+
+def without_queueing(transfers: list[tuple[float, float, Label]]) -> Iterator[tuple[float, float, Label]]:
+    """Only a transfer's launch and end are known. Each moment goes to the one in flight that ends first."""
+    unclaimed: list[tuple[float, float]] = []
+    last_end = -math.inf
+    for launch, end, label in sorted(transfers, key=lambda transfer: transfer[1]):
+        unclaimed.append((last_end, end))
+        last_end = end
+        while unclaimed and unclaimed[-1][1] > launch:
+            start, stop = unclaimed.pop()
+            yield max(start, launch), stop, label
+            if start < launch:
+                unclaimed.append((start, launch))
 
 
 class Trace:
