@@ -37,7 +37,7 @@ $(BUILD)/obj/python/%.o: FILE_FLAGS = $(addprefix -isystem ,$(TORCH_HEADERS) $(c
   -DTORCH_EXTENSION_NAME=sennit_extension $(addprefix -include ,$(filter-out $<,$(call sources_in,$(<D))))
 
 TIDY_OBJECTS := $(call objects_of,$(EXTENSION_MAINS) $(filter-out python/%,$(filter %.c %.cc,$(FILES))))
-$(TIDY_OBJECTS): .clang-tidy tests/.clang-tidy
+$(TIDY_OBJECTS): .clang-tidy tests/.clang-tidy python/sennit/_native/.clang-tidy
 tidy-objects: $(TIDY_OBJECTS)
 	@:
 endif

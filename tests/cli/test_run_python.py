@@ -75,7 +75,7 @@ def stand_in_for_torch(folder, version):
 
 @pytest.mark.parametrize(
     ("version", "cause"),
-    [("2.10.0+cu128", "needs PyTorch 2.11 or later, and this is 2.10.0+cu128"), ("9.0.0", "cannot import name")],
+    [("2.10.0+cu128", "needs PyTorch 2.11 or later, and this is 2.10.0+cu128"), ("9.0.0", "'torch")],
 )
 def test_an_unusable_pytorch_is_left_alone_with_one_warning(version, cause, tmp_path):
     given = stand_in_for_torch(tmp_path, version)

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import os
 import subprocess
 import sys
 import sysconfig
@@ -92,6 +93,7 @@ def test_spawned_ranks_are_served_and_verified(tmp_path):
     assert "--verify passed: the gradients of 5 steps" in done.stderr
 
 
+@pytest.mark.skipif("TEST_FULL" not in os.environ, reason="Lightning's own launcher runs only in make test-full")
 def test_ranks_that_lightning_starts_are_served(tmp_path):
     if not importlib.util.find_spec("lightning"):
         pytest.skip("Lightning is absent; make test installs it")

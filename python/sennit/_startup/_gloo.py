@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import DebugLevel, PrefixStore, Store, get_debug_level
 from torch.distributed import distributed_c10d
 
 from sennit import _library, _settings
@@ -67,11 +68,13 @@ def _new_group(make: Callable[[], Any], arguments: dict[str, Any]) -> Any:
         return make()
     if arguments.get("enable_reconfigure"):  # ranks come and go, which sennit's groups do not allow
         return make()
-    notes = dist.PrefixStore(f"sennit-run/{arguments['group_name']}", arguments["store"])
-    notes.set(str(arguments["group_rank"]), _note())
+    notes = PrefixStore(f"sennit-run/{arguments['group_name']}", arguments["store"])
+    note = _note()
+    notes.set(str(arguments["group_rank"]), note)
 
     group, store = make()
-    if reason := _objection(notes, members or range(group.size())):
+    reason = _objection(notes, members or range(group.size())) if note.startswith(_READY) else note
+    if reason is not None:
         _leave_to_gloo(group, reason)
     else:
         _serve(group, store)
@@ -90,7 +93,7 @@ def _note() -> str:
         return f"GLOO_DEVICE_TRANSPORT asks for {transport}"  # encryption or RDMA
     if os.environ.get("TORCH_GLOO_LAZY_INIT", "0").lower() not in ("", "0", "n", "no", "f", "false"):
         return "TORCH_GLOO_LAZY_INIT is set"  # and then no rank waits for another's note
-    if dist.get_debug_level() == dist.DebugLevel.DETAIL:
+    if get_debug_level() == DebugLevel.DETAIL:
         return "TORCH_DISTRIBUTED_DEBUG=DETAIL checks Gloo's calls"
     return _readiness()
 
@@ -108,26 +111,27 @@ def _readiness() -> str:
     return _READY + str(version().decode())
 
 
-def _objection(store: dist.Store, members: Sequence[int]) -> str | None:
+def _objection(store: Store, members: Sequence[int]) -> str | None:
     keys = [str(place) for place in range(len(members))]
     if not store.check(keys):
         return "some ranks were not started with `sennit run`, or with other flags"
     notes = [note.decode(errors="replace") for note in store.multi_get(keys)]
     for rank, note in zip(members, notes, strict=True):
         if not note.startswith(_READY):
-            return note if len(set(notes)) == 1 else f"on rank {rank}, {note}"
+            return f"on rank {rank}, {note}"
     return "the ranks have different versions of sennit" if len(set(notes)) > 1 else None
 
 
-def _serve(group: dist.ProcessGroup, store: dist.Store) -> None:
+def _serve(group: dist.ProcessGroup, store: Store) -> None:
     from sennit import _backend
 
     gloo: Any = group._get_backend(_CPU)
     if not isinstance(gloo, dist.ProcessGroupGloo):  # TorchComms stands in for it
         return
-    backend, failure = None, "another rank could not start sennit's backend"
+    backend: Any = None
+    failure = "another rank could not start sennit's backend"
     try:
-        backend = _backend.create(dist.PrefixStore("sennit", store), group.rank(), group.size(), gloo.options._timeout)
+        backend = _backend.create(PrefixStore("sennit", store), group.rank(), group.size(), gloo.options._timeout)
     except Exception as error:
         failure = str(error)
     failures = torch.tensor([backend is None], dtype=torch.int32, device=_CPU)

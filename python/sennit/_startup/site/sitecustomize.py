@@ -9,9 +9,7 @@ import sys
 _folder = os.path.dirname(os.path.abspath(__file__))
 try:
     if sys.hexversion >= 0x03070000:
-        import _sennit_finder
-
-        _sennit_finder.install()
+        __import__("_sennit_finder").install()
         del sys.modules["_sennit_finder"]
 finally:
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _folder]
