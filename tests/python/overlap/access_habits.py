@@ -100,7 +100,8 @@ def averaged_model(job):
 
 @habit(table=True)
 def moving_average_by_callback(job):
-    averages = {p: torch.zeros_like(p) for p in job.model.parameters()}
+    averages = {}
+    job.on("built")(lambda: averages.update({p: torch.zeros_like(p) for p in job.model.parameters()}))
 
     def blend(parameters):
         for parameter in parameters:

@@ -174,13 +174,15 @@ def assert_same_results(case, ours, theirs):
             assert our_name == name, f"rank {rank} saw {our_name} in place of {name}"
             assert_same(our_value, value, tolerance, f"rank {rank}, {name}")
         assert len(our.seen) == len(their.seen)
-        assert our.warnings <= their.warnings, f"rank {rank} got warnings that DDP does not give"
+        assert our.warnings <= their.warnings, f"rank {rank} got new warnings: {our.warnings - their.warnings}"
         if same_bits(final_weights(their), final_weights(theirs[0])):
             assert same_bits(final_weights(our), final_weights(ours[0])), f"rank {rank} has drifted from rank 0"
 
 
 def expectation(case):
     expected = max(habit.expect for habit in habits_of(case))
+    if "scaler" in case.split("+") and ("clip" in case or "log_norms" in case):
+        return max(expected, Expect.ANY)  # clipping before unscaling is a mistake, and need not be fast
     return max(expected, Expect.SOME) if "+" in case else expected
 
 

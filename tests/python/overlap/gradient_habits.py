@@ -267,7 +267,12 @@ def edit_gradients(job):
     job.model.norm.weight.grad = job.model.norm.weight.grad * -2
     job.model.norm.bias.grad = None
     job.model.blocks[0].up.bias.grad.numpy()[:5] = 0.02
-    job.model.blocks[0].down.bias.grad.data = torch.full_like(job.model.blocks[0].down.bias, 0.03)
+
+
+@event("after_backward", Expect.ANY)
+def replace_a_gradients_data(job):
+    """Not for mixes: with gradient_as_bucket_view, this cuts DDP's own view off from its bucket."""
+    job.model.head.bias.grad.data = torch.full_like(job.model.head.bias, 0.03)
 
 
 @event("after_backward", Expect.ANY, mixes=True)

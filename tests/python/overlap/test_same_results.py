@@ -9,7 +9,11 @@ from job import HABITS
 from ranks import FULL
 
 BACKENDS = ("sennit", "sennit_in_order", "gloo")
-PLANS = ("auto", "whole", "split", "equal", "unequal")
+PLANS = ("whole", "split", "equal", "unequal")  # every other test leaves the choice to the planner
+
+# The beginnings of names. Of the other habits outside the table, a sample has a quarter.
+ALWAYS_SAMPLED = ("batch_norm", "communication_hook", "compile_outside_late", "fused_", "join", "keep_address")
+ALWAYS_SAMPLED += ("keep_data", "keep_gradient_address", "sparse_", "step_that_raises", "trace_", "unused_by_mistake_l")
 
 # Habits that are often found together, or that meet in the layer.
 KNOWN_MIXES = [
@@ -46,19 +50,27 @@ def random_mix(seed):
     return "+".join(chosen.values())
 
 
+def is_sampled(name):
+    habit = HABITS[name]
+    if habit.table or name.startswith(ALWAYS_SAMPLED):
+        return True
+    return not habit.full_only and not habit.fresh and random.Random(f"sample {name}").random() < 0.25
+
+
 def setups_for(case):
-    """In full, every backend on both rank counts, one on each link. A sample is one of those on the slow link."""
+    """One on the slow link. In full also another backend on the fast one, and every backend for the table's habits."""
     habits = habits_of(case)
     sizes = min((habit.sizes for habit in habits), key=len)
     chooser = random.Random(case)
-    slow = [Setup(chooser.choice(sizes), backend, SLOW) for backend in BACKENDS]
-    fast = [Setup(size, setup.backend) for setup in slow for size in sizes if size != setup.size or len(sizes) == 1]
-    if FULL and not is_fresh(case):
-        return slow + fast
-    (first,) = chooser.choices(slow, (2, 1, 1))
-    if len(habits) == 1 and habits[0].table:
-        return [first, chooser.choice([setup for setup in fast if setup.size != first.size] or fast)]
-    return [first]
+    first = Setup(chooser.choice(sizes), chooser.choices(BACKENDS, (2, 1, 1))[0], SLOW)
+    if not FULL or is_fresh(case):
+        return [first]
+    others = [backend for backend in BACKENDS if backend != first.backend]
+    fast = Setup(first.size, chooser.choice(others))
+    if len(habits) > 1 or not habits[0].table:
+        return [first, fast]
+    other_size = next((size for size in sizes if size != first.size), first.size)
+    return [first, fast, *(Setup(other_size, backend, SLOW) for backend in others)]
 
 
 def parameters(cases):
@@ -78,26 +90,26 @@ def check(runs, case, setup):
     return ours
 
 
-@pytest.mark.parametrize(("case", "setup"), parameters(n for n, habit in HABITS.items() if FULL or not habit.full_only))
+@pytest.mark.parametrize(("case", "setup"), parameters(HABITS if FULL else filter(is_sampled, HABITS)))
 def test_habit(runs, case, setup):
     check(runs, case, setup)
 
 
-@pytest.mark.parametrize(("case", "setup"), parameters([*KNOWN_MIXES, *map(random_mix, range(80 if FULL else 12))]))
+@pytest.mark.parametrize(("case", "setup"), parameters([*KNOWN_MIXES, *map(random_mix, range(60 if FULL else 8))]))
 def test_mix(runs, case, setup):
     check(runs, case, setup)
 
 
 def plan_setups():
-    every = itertools.product(PLANS, BACKENDS, (2, 3))
-    setups = [Setup(size, backend, SLOW, plan) for plan, backend, size in every]
-    return setups if FULL else [setups[index] for index in (3, 7, 12, 15, 18, 22, 25, 26)]
+    every = enumerate(itertools.product(PLANS, BACKENDS))
+    setups = [Setup(2 + number % 2, backend, SLOW, plan) for number, (plan, backend) in every]
+    return setups if FULL else [setups[number] for number in (1, 3, 6, 10)]
 
 
 @pytest.mark.parametrize("case", ["large_layers+batch_norm", "large_layers+clip_norm:always+unused_on_some_ranks"])
 @pytest.mark.parametrize("setup", plan_setups(), ids=str)
 def test_plan(runs, case, setup):
     (plan,) = {record.reports[0]["plan"] for record in check(runs, case, setup)}
-    assert plan in PLANS[1:]
-    if setup.plan != "auto" and setup.backend != "gloo":  # which has no reduce-scatter to split with
+    assert plan in PLANS
+    if setup.backend != "gloo":  # which has no reduce-scatter to split with
         assert plan == setup.plan

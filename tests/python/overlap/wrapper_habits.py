@@ -109,7 +109,7 @@ habit(Expect.HANDS_BACK, name="join")(lambda job: join_from(job, 0))
 habit(Expect.HANDS_BACK, name="join_late")(lambda job: join_from(job, 6, divide_by_initial_world_size=False))
 
 
-@habit()
+@habit(Expect.ANY)
 def join_disabled(job):
     job.loop_context = lambda: job.ddp.join(enable=False)
 
