@@ -12,6 +12,7 @@ from typing import Protocol, cast
 
 import torch
 import torch.distributed as dist
+from torch._C import _distributed_c10d as c10d
 
 from sennit import _native
 
@@ -52,12 +53,12 @@ def register_in_order() -> None:
     _register("sennit_in_order", in_order=True)
 
 
-def create(store: dist.Store, rank: int, size: int, timeout: timedelta, *, in_order: bool = False) -> Backend:
+def create(store: c10d.Store, rank: int, size: int, timeout: timedelta, *, in_order: bool = False) -> c10d.Backend:
     global _extension
     _extension = _native.load("backend")
     _arrange_exit(_extension, os.getpid())
     interfaces = os.environ.get("GLOO_SOCKET_IFNAME", "")
-    return cast(Backend, _extension.create(store, rank, size, timeout, interfaces, in_order))
+    return cast(c10d.Backend, _extension.create(store, rank, size, timeout, interfaces, in_order))
 
 
 def of(process_group: dist.ProcessGroup) -> Backend | None:
@@ -87,7 +88,7 @@ def _register(name: str, *, in_order: bool) -> None:
 def _arrange_exit(extension: ModuleType, process: int) -> None:
     def prepare_exit(*, leaving: bool) -> None:
         if os.getpid() == process:
-            failed = hasattr(sys, "last_value") or sys.exception() is not None
+            failed = hasattr(sys, "last_value") or sys.exc_info()[0] not in (None, SystemExit)
             extension.prepare_exit(hurried=failed, leaving=leaving)
 
     atexit.register(prepare_exit, leaving=False)

@@ -66,7 +66,7 @@ TEST(Arguments, TypesReductionsAndRanks) {
     for (int bad : {-1, 12, 256 + SENNIT_INT32}) {
       EXPECT_REFUSED(sennit_all_gather(group, in, out, 1, bad, 0, nullptr), "type " + std::to_string(bad));
     }
-    for (int bad : {-1, 5, 256}) {
+    for (int bad : {-1, 8, 256}) {
       EXPECT_REFUSED(sennit_all_reduce(group, in, out, 1, kInt, bad, 0, nullptr), "op " + std::to_string(bad));
     }
     for (int bad : {-1, 2}) {

@@ -3,6 +3,7 @@
 #include <bit>
 #include <thread>
 
+#include "collectives/c_api_internal.h"
 #include "tests/collectives/job.h"
 #include "tests/collectives/values.h"
 #include "tests/support/effort.h"
@@ -77,6 +78,28 @@ TEST_P(Repeatability, DeterministicAddsInRankOrderAtEverySize) {
       for (size_t count = 1; count < most; count = count * 3 + 1) expect_rank_order(me, count);
     });
   }
+}
+
+TEST_P(Repeatability, HeldAndBlockSumsAddInRankOrderUnderAnyAlgorithm) {
+  constexpr size_t kCount = 100003;
+  run_job(ranks(5, {{"SENNIT_ALGORITHM", "ring"}}), [](Rank& me) {
+    std::vector<float> expected = sum_in_rank_order(me.size, kCount);
+    EXPECT_FALSE(all_reduced(me, kCount) == expected) << "the ring must differ, or this test shows nothing";
+    for (uint64_t block_count : {0, 30011}) {
+      std::vector<float> values = rough_floats(me.rank, kCount);
+      sennit_held* held = nullptr;
+      must(sennit_all_reduce_held(me.group, values.data(), values.data(), kCount, SENNIT_FLOAT32, SENNIT_SUM,
+                                  block_count, 0, &held, nullptr));
+      for (uint64_t left = sennit_held_blocks(held); left > 0; --left)
+        must(sennit_held_release(held, left - 1, 0, nullptr));
+      EXPECT_TRUE(values == expected) << "blocks of " << block_count;
+    }
+    std::vector<float> values = rough_floats(me.rank, kCount);
+    sennit_request* request = nullptr;
+    must(sennit_internal_sum_in_rank_order(me.group, values.data(), kCount, SENNIT_FLOAT32, -1, &request));
+    must(sennit_wait(request));
+    EXPECT_TRUE(values == expected);
+  });
 }
 
 TEST(RepeatabilityAcrossHosts, DeterministicIgnoresThePlacement) {

@@ -51,6 +51,20 @@ TEST_P(Results, SmallAndEmptyCounts) {
   }
 }
 
+TEST_P(Results, BitwiseReductions) {
+  run_job(ranks(3), [](Rank& me) {
+    for (Kind kind : kReducingKinds) {
+      for (ReduceOp op : {ReduceOp::kAnd, ReduceOp::kOr, ReduceOp::kXor}) {
+        run_case(me.group, {.kind = kind, .count = 5, .type = DataType::kInt8, .op = op});
+        run_case(me.group, {.kind = kind, .count = 20011, .type = DataType::kUint64, .op = op, .misalignment = 1});
+      }
+    }
+    float value = 0;
+    EXPECT_TRUE(fails_with(sennit_all_reduce(me.group, &value, &value, 1, SENNIT_FLOAT32, SENNIT_BXOR, 0, nullptr),
+                           SENNIT_INVALID_ARGUMENT, {"xor", "integer", "float32"}));
+  });
+}
+
 TEST_P(Results, CountsOfManyBlocks) {
   for (int size : kRankCounts) {
     run_job(ranks(size), [](Rank& me) {

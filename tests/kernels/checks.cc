@@ -34,7 +34,7 @@ void for_each_type(const std::function<void(DataType, Random&)>& visit) {
 
 void for_each_reduction(const std::function<void(Reduction, Random&)>& visit) {
   for_each_type([&](DataType type, Random& random) {
-    for (int op = 0; op < kReduceOps; ++op)
+    for (int op = 0; op < (is_float(type) ? kReduceOps : kReduceOpsWithBitwise); ++op)
       visit({.type = type, .op = static_cast<ReduceOp>(op), .divisor = 3}, random);
   });
 }

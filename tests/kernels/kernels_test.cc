@@ -71,7 +71,8 @@ TEST(Kernels, RejectBadArguments) {
   const std::array<const void*, 1> inputs = {&value};
   EXPECT_THROW(reduce({}, {}, 1, &value), Error);
   EXPECT_THROW(reduce({.type = static_cast<DataType>(kDataTypes)}, inputs, 1, &value), Error);
-  EXPECT_THROW(reduce({.op = static_cast<ReduceOp>(kReduceOps)}, inputs, 1, &value), Error);
+  EXPECT_THROW(reduce({DataType::kInt32, static_cast<ReduceOp>(kReduceOpsWithBitwise)}, inputs, 1, &value), Error);
+  EXPECT_THROW(reduce({DataType::kFloat32, ReduceOp::kXor}, inputs, 1, &value), Error);
   EXPECT_THROW(reduce({.type = DataType::kInt32, .op = ReduceOp::kAvg, .divisor = 0}, inputs, 1, &value), Error);
   EXPECT_THROW(scale(static_cast<DataType>(kDataTypes), &value, &value, 1, &value), Error);
 }

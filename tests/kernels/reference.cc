@@ -74,6 +74,9 @@ uint64_t reduce_integers(const Reduction& how, std::span<const uint64_t> element
   uint64_t result = elements[0];
   for (const uint64_t next : elements.subspan(1)) {
     switch (how.op) {
+      case ReduceOp::kAnd: result &= next; break;
+      case ReduceOp::kOr: result |= next; break;
+      case ReduceOp::kXor: result ^= next; break;
       case ReduceOp::kProd: result = (result * next) & mask; break;
       case ReduceOp::kMax: result = std::max(result ^ sign, next ^ sign) ^ sign; break;
       case ReduceOp::kMin: result = std::min(result ^ sign, next ^ sign) ^ sign; break;

@@ -1,9 +1,10 @@
 // What sennit._backend sees of the extension.
 #include <pybind11/chrono.h>
+#include <torch/csrc/utils/pybind.h>
 
 #include "backend.h"
 #include "blocks.h"
-#include "interpreter.h"
+#include "math_bits.h"
 
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   namespace py = pybind11;
@@ -12,6 +13,7 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   using std::chrono::milliseconds;
 
   py::module_::import("torch.distributed");
+  pass_math_bits_through();
 
   py::class_<HeldSum>(module, "HeldSum")
       .def_property_readonly("part", &HeldSum::part)

@@ -24,6 +24,7 @@ Work::Work(std::shared_ptr<Membership> membership, Job job, const std::optional<
       has_copies_(!job_.copies.empty()),
       open_requests_(job_.requests.size()) {}
 
+// NOLINTNEXTLINE(bugprone-exception-escape)
 void Work::on_notice(void* work, int status, const char* failure, int peer) noexcept {
   static_cast<Work*>(work)->note_end(1, status, failure, peer);
 }

@@ -48,6 +48,7 @@ class Work final : public c10d::Work {
   friend class Membership;
   using Future = c10::intrusive_ptr<c10::ivalue::Future>;
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): the engine cannot unwind, and a lost notice would be a hang
   static void on_notice(void* work, int status, const char* failure, int peer) noexcept;
   void note_end(size_t requests, int status, const char* failure, int peer);
   std::exception_ptr make_copies();
