@@ -103,6 +103,7 @@ const at::ThreadLocalState& state_of_a_new_thread() {
 // The use that trips a wire may be under autocast, inference mode, vmap, a tracer or a dispatch mode. None of them may
 // reach the work done on its behalf; only the profiler does.
 void run_without_modes(const pybind11::function& work, bool wired) {
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the guard replaces the original
   at::RecordFunctionTLS recorders = at::get_record_function_tls_();
   auto profiler = c10::ThreadLocalDebugInfo::current();
   at::ThreadLocalStateGuard fresh(state_of_a_new_thread());
