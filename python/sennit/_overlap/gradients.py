@@ -21,6 +21,7 @@ METADATA_METHODS = "__len__ dim element_size is_complex is_contiguous is_floatin
 METADATA = {getattr(Tensor, name).__get__ for name in METADATA_PROPERTIES.split()} | {
     getattr(Tensor, name) for name in METADATA_METHODS.split()
 }
+ADDRESSES = {getattr(Tensor, name) for name in guards.ADDRESS_METHODS if hasattr(Tensor, name)}
 
 
 class MustWaitError(Exception):
@@ -170,6 +171,12 @@ def _is_first_of(gradient: Tensor, args: tuple[Any, ...]) -> bool:
     return bool(args) and any(tensor is gradient for tensor in tensors_in(args[0]))
 
 
+def _journal_of(gradient: Tensor) -> Journal | None:
+    tied = ties.tie_of(gradient)
+    slot = tied.slot if tied else ledger.slot_of_gradient(gradient)
+    return slot.journal if slot else watched_by.get(id(gradient))
+
+
 class PendingGradient(Tensor):
     """The class that a gradient has for as long as it is pending, tied or watched."""
 
@@ -190,6 +197,8 @@ class PendingGradient(Tensor):
                         return SHORTCUTS[func](*args, **kwargs)
                 except (MustWaitError, TypeError):  # the real function will judge the arguments
                     pass
+            if func in ADDRESSES and guarded and (journal := _journal_of(guarded[0])):
+                journal.stop_deferring("an extension takes a gradient's address")
             ledger.settle(_split(guarded)[0])
             for tensor in guarded:
                 if func in NORMS and (journal := watched_by.get(id(tensor))):

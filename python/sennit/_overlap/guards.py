@@ -15,8 +15,8 @@ from torch.nn import Parameter
 
 from sennit import _native
 
-# Must release the guard. The argument says that the caller gets the tensor's address, and may keep it.
-OnUse = Callable[[bool], None]
+# Must release the guard.
+OnUse = Callable[[], None]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -29,6 +29,9 @@ ALIASING_PROPERTIES = ("data", "_version")
 
 _guarded: dict[int, tuple[torch.Tensor, OnUse]] = {}
 _thread = threading.local()
+
+# For the models' parameters, by id: whether Python code has got the address, which it may keep.
+address_taken: dict[int, bool] = {}
 
 
 @functools.cache
@@ -67,11 +70,11 @@ def release(tensor: torch.Tensor) -> None:
         _tripwire().disarm(tensor)
 
 
-def touch(tensor: torch.Tensor, address: bool = False) -> None:
+def touch(tensor: torch.Tensor) -> None:
     if id(tensor) in _guarded and not is_apart():
         with LOCK:
             if entry := _guarded.get(id(tensor)):
-                entry[1](address)
+                entry[1]()
 
 
 def _on_trip(tensor: torch.Tensor | None) -> None:
@@ -93,7 +96,12 @@ def is_apart() -> bool:
 
 def _run_without_modes(work: Callable[[], None], wired: bool) -> None:
     if _tripwire.cache_info().currsize:
-        _tripwire().run_without_modes(work, wired)
+        tracer = torch._C._get_tracing_state()
+        torch._C._set_tracing_state(None)
+        try:
+            _tripwire().run_without_modes(work, wired)
+        finally:
+            torch._C._set_tracing_state(tracer)
     else:  # then nothing is deferred, and the script itself is calling
         with torch.no_grad():
             work()
@@ -121,7 +129,9 @@ def run_apart(work: Callable[[], None]) -> None:
 def _touching(original: Callable[..., Any], address: bool) -> Callable[..., Any]:
     @functools.wraps(original)
     def wrapper(self: Parameter, *args: Any, **kwargs: Any) -> Any:
-        touch(self, address)
+        touch(self)
+        if address and id(self) in address_taken:
+            address_taken[id(self)] = True
         return original(self, *args, **kwargs)
 
     return wrapper

@@ -32,21 +32,19 @@ def slot_of_gradient(gradient: object) -> Slot | None:
 def owe_gradient(slot: Slot, guarded_class: type[torch.Tensor]) -> None:
     """Leaves `slot.gradient` to be filled at its first use."""
     assert slot.gradient is not None
-    guards.guard(slot.gradient, lambda _: settle([slot]))
+    guards.guard(slot.gradient, lambda: settle([slot]))
     _slots_of_gradients[id(slot.gradient)] = slot
     slot.gradient.__class__ = guarded_class
 
 
 def owe_update(slot: Slot, update: Update) -> None:
-    guards.guard(slot.parameter, lambda address: _on_parameter_use(slot, address))
+    guards.guard(slot.parameter, lambda: _on_parameter_use(slot))
     slot.update = update
     slot.journal.pending_updates += 1
 
 
-def _on_parameter_use(slot: Slot, address: bool) -> None:
+def _on_parameter_use(slot: Slot) -> None:
     """Also applies every other update whose gradient is here: before a wait that is free, and one call is cheaper."""
-    if address:
-        slot.hazard = "its address was taken, as by a fused extension"
     delivery = slot.delivery
     assert delivery is not None
     if not delivery.has_arrived(slot):

@@ -96,6 +96,8 @@ class DeferredStep:
 
 
 class Observer(Protocol):
+    journal: Journal
+
     def on_step(self, optimizer: Optimizer, seconds: float, stepped: list[torch.Tensor]) -> None:
         """After the real `step()`, with the parameters that it updated itself."""
 
@@ -108,6 +110,8 @@ observers: "weakref.WeakSet[Observer]" = weakref.WeakSet()
 listeners: "weakref.WeakSet[Journal]" = weakref.WeakSet()
 _deferred_steps: "weakref.WeakSet[DeferredStep]" = weakref.WeakSet()
 _hooks: list[RemovableHandle] = []
+# Those of each optimizer's last step that did not raise.
+_proven_modes: "weakref.WeakKeyDictionary[Optimizer, list[object]]" = weakref.WeakKeyDictionary()
 # Between the two hooks: when the real work began, and what it leaves for later.
 _in_step: "weakref.WeakKeyDictionary[Optimizer, tuple[float, DeferredStep | None]]" = weakref.WeakKeyDictionary()
 
@@ -156,6 +160,8 @@ def _why_not_for(slot: Slot, state: dict[Any, Any]) -> str | None:
     parameter = slot.parameter
     if slot.hazard:
         return slot.hazard
+    if guards.address_taken.get(id(parameter)):
+        return "its address was taken, as by a fused extension"
     if aliases.parameter_has_alias(parameter):
         return "its storage has an alias, such as a kept .data, view or state_dict()"
     if parameter in state and (
@@ -170,6 +176,15 @@ def _tensor_keys(entries: dict[Any, Any]) -> list[Any]:
     return [key for key, value in entries.items() if isinstance(value, torch.Tensor)]
 
 
+def _modes(optimizer: Optimizer) -> list[object]:
+    """The settings, less the values of numbers."""
+    return [
+        value if value is None or isinstance(value, bool | str) else isinstance(value, torch.Tensor)
+        for group in optimizer.param_groups
+        for value in group.values()
+    ]
+
+
 def _choose_what_to_defer(optimizer: Optimizer) -> DeferredStep | None:
     _settle_steps_on(vars(optimizer).get("state"))
     pending: list[tuple[int, Slot]] = []
@@ -181,8 +196,9 @@ def _choose_what_to_defer(optimizer: Optimizer) -> DeferredStep | None:
                     pending.append((number, slot))
                 else:
                     now.append(slot)
-    if not pending:
-        ledger.settle(now)
+    # A step that may raise is left to raise now.
+    if not pending or _proven_modes.get(optimizer) != _modes(optimizer):
+        ledger.settle_as_they_arrive(now + [slot for _, slot in pending])
         return None
     common_cause = _why_not_now(optimizer)
     if len({slot for _, slot in pending}) < len(pending):
@@ -260,6 +276,7 @@ def _after_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, A
         return
     start, step = _in_step.pop(optimizer)
     seconds = time.monotonic() - start
+    _proven_modes[optimizer] = _modes(optimizer)
     with guards.LOCK, torch._C.DisableTorchFunctionSubclass():
         if step is not None and step.group_of:
             _defer(step)

@@ -74,6 +74,8 @@ class Reducer:
             self._hooks.append(node.register_prehook(_weakly(me, Reducer._before_accumulation, index)))
             self._hooks.append(node.register_hook(_weakly(me, Reducer._after_accumulation, index)))
         optimizers.observers.add(self)
+        for parameter in parameters.values():
+            guards.address_taken.setdefault(id(parameter), False)
 
     def settle(self) -> None:
         """Leaves nothing of this model's pending or guarded."""
@@ -87,6 +89,9 @@ class Reducer:
         while self._hooks:
             self._hooks.pop().remove()
         optimizers.observers.discard(self)
+        shared = {key for other in optimizers.observers for key in other.journal.parameter_ids}
+        for key in self.journal.parameter_ids - shared:
+            guards.address_taken.pop(key, None)
 
     def _close_previous(self) -> None:
         if self._previous is not None and self._previous_is_open:

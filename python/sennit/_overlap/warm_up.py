@@ -81,7 +81,7 @@ class WarmUp:
         self._unwatch(tensor)
         if self._journal.may_defer:
             marked = aliases.mark_address_untaken(tensor)
-            guards.guard(tensor, lambda address: self._on_use(tensor, slot, address))
+            guards.guard(tensor, lambda: self._on_use(tensor, slot))
             self._watched[id(tensor)] = tensor, slot, marked
 
     def _unwatch(self, tensor: torch.Tensor) -> None:
@@ -99,12 +99,10 @@ class WarmUp:
             else:
                 slot.hazard = UNSEEN_USE
 
-    def _on_use(self, tensor: torch.Tensor, slot: Slot, address: bool) -> None:
+    def _on_use(self, tensor: torch.Tensor, slot: Slot) -> None:
         self._unwatch(tensor)
         if tensor is not slot.parameter:
             return
-        if address:
-            slot.hazard = UNSEEN_USE
         if self._forwards and self._forwards[-1].end is None:
             self._forwards[-1].moments[slot] = self._now()
             # An autograd.Function gets its number and then runs without gradients; an operator gets the next number.
