@@ -10,6 +10,11 @@ ifeq ($(MAKELEVEL)$(filter -j%,$(MAKEFLAGS)),0)
 MAKEFLAGS += -j$(shell nproc)
 endif
 
+# These build in a second make, which must not run beside another goal's.
+ifneq ($(and $(word 2,$(MAKECMDGOALS)),$(filter venv test test-full demo bench bench-training lint,$(MAKECMDGOALS))),)
+.NOTPARALLEL:
+endif
+
 include mk/compile.mk mk/library.mk
 include $(filter-out mk/compile.mk mk/library.mk,$(sort $(wildcard mk/*.mk)))
 

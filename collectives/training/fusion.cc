@@ -19,7 +19,9 @@ struct Demand {
 class DeadlineFuser {
  public:
   DeadlineFuser(const Problem& problem, const Fusion& unfused, const Demand& demand)
-      : problem_(problem), unfused_(unfused), demand_(demand) {}
+      : problem_(problem), unfused_(unfused), demand_(demand) {
+    for (const Tensor& tensor : problem.tensors) transfer_ += demand.total.transfer(tensor.bytes);
+  }
 
   // The shortest target that `fuse` meets, to a small fraction.
   Time shortest_step() const {
@@ -49,7 +51,7 @@ class DeadlineFuser {
     Open next{.tail = unfused_.forward};
     for (const Tensor& tensor : problem_.tensors) {
       auto found = open.find(tensor.kind);
-      if (found != open.end() && step(with(found->second, tensor)) <= target) {
+      if (found != open.end() && may_grow(with(found->second, tensor), target)) {
         found->second = with(found->second, tensor);
       } else {
         found = open.insert_or_assign(tensor.kind, with(next, tensor)).first;
@@ -69,6 +71,7 @@ class DeadlineFuser {
     int number = 0;
     Bytes bytes = 0;
     Time ready = 0;
+    Time first_ready = std::numeric_limits<Time>::max();
     Time tail = 0;
     // Of the bundles that are used before it.
     Bytes bytes_ahead = 0;
@@ -78,7 +81,16 @@ class DeadlineFuser {
   static Open with(Open bundle, const Tensor& tensor) {
     bundle.bytes += tensor.bytes;
     bundle.ready = std::max(bundle.ready, tensor.ready);
+    bundle.first_ready = std::min(bundle.first_ready, tensor.ready);
     return bundle;
+  }
+
+  // A bundle that uses up its slack is late whenever the measurements of a busy link are a little off. With
+  // priorities there, a gradient is kept waiting only briefly, or for as long as a few starts take.
+  bool may_grow(const Open& bundle, Time target) const {
+    Time patience = std::max(target / 64, 8 * demand_.total.start);
+    bool hurried = problem_.link.preemptive && transfer_ > target / 4;
+    return step(bundle) <= target && !(hurried && bundle.ready - bundle.first_ready > patience);
   }
 
   Time step(const Open& bundle) const {
@@ -92,6 +104,7 @@ class DeadlineFuser {
   const Problem& problem_;
   const Fusion& unfused_;  // for the lengths of backward and forward
   Demand demand_;
+  Time transfer_ = 0;  // of all the tensors
 };
 
 // One for each way in which the schemes use the link.

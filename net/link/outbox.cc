@@ -5,6 +5,8 @@ namespace {
 
 // One frame in this many goes to the send that has waited longest, so that a low priority always makes progress.
 constexpr unsigned kFairTurn = 16;
+// Within one mailbox the priorities are one caller's plan, and each such frame delays what it needs sooner.
+constexpr unsigned kFairTurnWithinMailbox = 64;
 
 }  // namespace
 
@@ -59,6 +61,10 @@ Send* Outbox::longest_waiting() const {
 Send* Outbox::next(size_t frame_limit, bool fair) {
   while (Send* most_urgent = queue_.first()) {
     turn_of_ = frames_since_fair_turn_ + 1 >= kFairTurn ? longest_waiting() : nullptr;
+    if (turn_of_ != nullptr && turn_of_->key.from == most_urgent->key.from &&
+        frames_since_fair_turn_ + 1 < kFairTurnWithinMailbox) {
+      turn_of_ = nullptr;
+    }
     Send& send = fair && turn_of_ != nullptr ? *turn_of_ : *most_urgent;
     if (send.granted_ || (send.size <= frame_limit && has_credit(send))) return &send;
     List<Send>::remove(send);

@@ -79,6 +79,14 @@ def finished_at(work: dist.Work) -> float | None:
     return None if _extension is None else cast(float | None, _extension.finished_at(work))
 
 
+def is_failing() -> bool:
+    """Whether this process is on its way out through an exception, and so should not wait long for its peers."""
+    error = sys.exception()
+    if isinstance(error, SystemExit):  # torch.multiprocessing.spawn turns every exception into one
+        error = error.__context__
+    return error is not None or hasattr(sys, "last_value")
+
+
 def _register(name: str, *, in_order: bool) -> None:
     if name.upper() not in dist.Backend._plugins:
         dist.Backend.register_backend(name, functools.partial(create, in_order=in_order), devices=["cpu"])
@@ -86,12 +94,17 @@ def _register(name: str, *, in_order: bool) -> None:
 
 @functools.cache
 def _arrange_exit(extension: ModuleType, process: int) -> None:
+    failed = False
+
     def prepare_exit(*, leaving: bool) -> None:
+        nonlocal failed
+        failed |= is_failing()
         if os.getpid() == process:
-            failed = hasattr(sys, "last_value") or sys.exc_info()[0] not in (None, SystemExit)
             extension.prepare_exit(hurried=failed, leaving=leaving)
 
     atexit.register(prepare_exit, leaving=False)
     # A rank that multiprocessing has forked ends without exit handlers, and so without the library's farewell.
-    if multiprocessing.parent_process() and multiprocessing.get_start_method(allow_none=True) != "spawn":
-        multiprocessing.util.Finalize(None, prepare_exit, kwargs={"leaving": True}, exitpriority=-100)
+    # One that it has spawned has them, but they no longer see its exception.
+    if multiprocessing.parent_process():
+        forked = multiprocessing.get_start_method(allow_none=True) != "spawn"
+        multiprocessing.util.Finalize(None, prepare_exit, kwargs={"leaving": forked}, exitpriority=-100)

@@ -19,6 +19,8 @@ def path() -> Path:
     for candidate in candidates:
         if candidate.is_file():
             return candidate.resolve()
+    if not (checkout / "Makefile").is_file():
+        raise ImportError("sennit's Python package works only from its checkout; install it there with `make venv`")
     raise ImportError(f"sennit's library {candidates[-1]} is missing; run make in {checkout}")
 
 

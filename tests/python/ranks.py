@@ -75,7 +75,8 @@ def succeed(function, size, *arguments, **options):
 def launch(function, size, *arguments, backend=None, env=None, deadline=120, rate=None, after_failure=None):
     """Calls `function(rank, size, *arguments)` on `size` ranks and gives their outcomes.
 
-    backend: the default process group's. With None the function finds torchrun's variables, and no group.
+    backend: the default process group's, or "served" for sennit in Gloo's place.
+        With None the function finds torchrun's variables, and no group.
     env: further variables for all ranks. Those that PyTorch reads on import come too late.
     deadline: seconds after which the ranks print their stacks and are ended.
     rate: such as "20mbit". The ranks talk TCP over a private loopback that carries this much in all.
@@ -216,6 +217,9 @@ def _be_rank(job, rank):
         function, arguments = pickle.loads(job["call"])
         if job["backend"] == "sennit_in_order":
             importlib.import_module("sennit._backend").register_in_order()
+        if job["backend"] == "served":  # as `sennit run` serves it
+            importlib.import_module("sennit._startup._gloo").serve_new_groups()
+            job["backend"] = "gloo"
         if job["backend"]:
             store = dist.FileStore(str(folder / "store"), job["size"])
             timeout = timedelta(seconds=2 * job["deadline"])

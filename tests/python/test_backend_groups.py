@@ -4,6 +4,8 @@ import atexit
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 from datetime import timedelta
@@ -269,6 +271,36 @@ def use_the_group_in_an_exit_handler(rank, size):
 def test_exit_handlers_and_daemon_threads():
     outcomes = ranks.succeed(use_the_group_in_an_exit_handler, 2)
     assert [outcome.stdout for outcome in outcomes] == ["2.0\n"] * 2
+
+
+FAILING_JOB = """
+import sys, time
+from datetime import timedelta
+import torch, torch.distributed as dist
+
+def rank(number, store, destroys):
+    dist.init_process_group("sennit", f"file://{store}", timedelta(hours=1), 2, number)
+    if number == 1:
+        time.sleep(3600)
+    try:
+        dist.all_reduce(torch.ones(1), async_op=True)
+        raise ValueError("the script's own error")
+    finally:
+        if destroys:
+            dist.destroy_process_group()
+
+if __name__ == "__main__":
+    torch.multiprocessing.spawn(rank, (sys.argv[1], sys.argv[2] == "True"), 2)
+"""
+
+
+@pytest.mark.parametrize("destroys", [False, True])
+def test_a_spawned_rank_that_raises_does_not_wait_for_its_peers(tmp_path, destroys):
+    (tmp_path / "job.py").write_text(FAILING_JOB)
+    command = [sys.executable, tmp_path / "job.py", tmp_path / "store", str(destroys)]
+    variables = os.environ | {"NCCL_SOCKET_IFNAME": "lo"}
+    job = subprocess.run(command, capture_output=True, text=True, timeout=180, env=variables, check=False)
+    assert job.returncode == 1 and "the script's own error" in job.stderr
 
 
 class Forked(torch.utils.data.Dataset):

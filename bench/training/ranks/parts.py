@@ -47,7 +47,8 @@ def main() -> None:
     gradients = torch.zeros(bytes_of(job.model) // 4)
     groups = {backend: cast(dist.ProcessGroup, dist.new_group(backend=backend)) for backend in options.backends}
     time_step(job)
-    fastest = min(groups, key=lambda backend: time_sum(gradients, groups[backend]))
+    # The first sum of each also connects.
+    fastest = min(groups, key=lambda backend: min(time_sum(gradients, groups[backend]) for _ in range(2)))
     for steps in turns():
         forward, backward, update = map(statistics.median, zip(*(time_step(job) for _ in range(steps)), strict=True))
         answer(

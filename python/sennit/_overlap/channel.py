@@ -41,7 +41,8 @@ class Channel:
     def collectives_so_far(self) -> object:
         """Equal to an earlier answer only if the group has run none since."""
         try:
-            return self.group._get_sequence_number_for_group()  # type: ignore[attr-defined]
+            backend: Any = self.group._get_backend(self.device)  # under `sennit run`, not the group's default one
+            return backend._get_sequence_number_for_group()
         except RuntimeError:
             return object()
 

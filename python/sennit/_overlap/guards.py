@@ -8,9 +8,12 @@ import functools
 import threading
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import torch
+from torch._C._dynamo.eval_frame import _FrameAction as FrameAction
+from torch._C._dynamo.eval_frame import _FrameExecStrategy as FrameExecStrategy
+from torch._C._dynamo.eval_frame import set_code_exec_strategy
 from torch.nn import Parameter
 
 from sennit import _native
@@ -86,8 +89,10 @@ def _on_trip(tensor: torch.Tensor | None) -> None:
 
 
 def never_compiled(function: Function) -> Function:
-    """For what PyTorch calls: within a compiled function, its frame would be compiled too."""
-    return cast(Function, torch.compiler.disable(function))  # type: ignore[no-untyped-call]
+    """For what PyTorch calls: within a compiled function, its frame and those below would be compiled too."""
+    skip = FrameAction.SKIP
+    set_code_exec_strategy(function.__code__, FrameExecStrategy(skip, skip))  # unlike a wrapper, it costs no time
+    return function
 
 
 def is_apart() -> bool:

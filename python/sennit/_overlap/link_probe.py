@@ -35,34 +35,36 @@ def _seconds(channel: Channel, launch: Launch, blocks: list[torch.Tensor]) -> fl
     return float(slowest.min())
 
 
-def _cost(channel: Channel, launch: Launch, scratch: torch.Tensor, long_enough: float) -> Cost:
-    unit = granule(channel) // scratch.itemsize
-    tiny = [scratch.new_zeros(unit) for _ in range(TINY_OPERATIONS)]
+def _cost(channel: Channel, launch: Launch, most_bytes: int, long_enough: float) -> Cost:
+    def zeros(size: int) -> torch.Tensor:
+        return torch.zeros(size // 4, dtype=torch.float32, device=channel.device)
+
+    unit = granule(channel)
+    tiny = [zeros(unit) for _ in range(TINY_OPERATIONS)]
     start = _seconds(channel, launch, tiny) / len(tiny)
-    count = -(-FIRST_BYTES // granule(channel)) * unit
+    size = -(-FIRST_BYTES // unit) * unit
     points = [(0, start)]
-    while count <= len(scratch) and (len(points) < 3 or points[-1][1] < long_enough):
-        points.append((count * scratch.itemsize, _seconds(channel, launch, [scratch[:count]])))
-        count *= 4
+    while len(points) < 3 or (points[-1][1] < long_enough and points[-1][0] * 3 < most_bytes):
+        points.append((size, _seconds(channel, launch, [zeros(size)])))
+        size *= 4
     (small, quick), (large, slow) = points[-2:]
     # The slope leaves out latency and bursts. Noise could make it anything, so it stays near the plain ratio.
     return Cost(start, min(max((slow - quick) / (large - small), slow / large / 2), slow / large * 1.5))
 
 
 def probe(channel: Channel, gradient_bytes: int) -> Link:
-    size = min(max(gradient_bytes, FIRST_BYTES * 4), MOST_BYTES) + 256 * granule(channel)
-    scratch = torch.zeros(size // 4, dtype=torch.float32, device=channel.device)
+    most = min(gradient_bytes // 8, MOST_BYTES)  # so that the probe adds little to the peak of memory
     if channel.preemptive:
 
         def held(block: torch.Tensor) -> dist.Work:
             return channel.all_gather(channel.reduce_scatter(block, -1)[1], -1)
 
-        whole = _cost(channel, held, scratch, LONG_ENOUGH)
+        whole = _cost(channel, held, most, LONG_ENOUGH)
         half = Cost(whole.start / 2, whole.per_byte / 2)
         return Link(half, half, None, preemptive=True)
-    whole = _cost(channel, channel.all_reduce, scratch, LONG_ENOUGH)
+    whole = _cost(channel, channel.all_reduce, most, LONG_ENOUGH)
     if not channel.splits:
         return Link(None, None, whole, preemptive=False)
-    reduce_scatter = _cost(channel, lambda block: channel.reduce_scatter(block, 0)[0], scratch, LONG_ENOUGH / 2)
-    all_gather = _cost(channel, lambda block: channel.all_gather(block, 0), scratch, LONG_ENOUGH / 2)
+    reduce_scatter = _cost(channel, lambda block: channel.reduce_scatter(block, 0)[0], most, LONG_ENOUGH / 2)
+    all_gather = _cost(channel, lambda block: channel.all_gather(block, 0), most, LONG_ENOUGH / 2)
     return Link(reduce_scatter, all_gather, whole, preemptive=False)

@@ -1,5 +1,6 @@
 """Follows one model's forward and backward passes, and keeps the rules of DDP's own reducer."""
 
+import contextlib
 import functools
 import time
 import weakref
@@ -22,13 +23,10 @@ from sennit._overlap.warm_up import WarmUp
 from sennit._settings import Settings
 
 
-def _weakly(reducer: "weakref.ref[Reducer]", method: Callable[..., None], index: int) -> Callable[..., None]:
-    @guards.never_compiled
-    def hook(*_: object) -> None:
-        if (alive := reducer()) is not None:
-            method(alive, index)
-
-    return hook
+@guards.never_compiled
+def _on_accumulation(reducer: "weakref.ref[Reducer]", index: int, *_: object) -> None:
+    if (alive := reducer()) is not None:
+        alive.after_accumulation(alive.slots[index])
 
 
 class Reducer:
@@ -68,11 +66,10 @@ class Reducer:
 
         # A parameter holds its accumulator weakly.
         self._accumulators = [torch.autograd.graph.get_gradient_edge(slot.parameter).node for slot in self.slots]
-        self._hooks = []
-        me = weakref.ref(self)
-        for index, node in enumerate(self._accumulators):
-            self._hooks.append(node.register_prehook(_weakly(me, Reducer._before_accumulation, index)))
-            self._hooks.append(node.register_hook(_weakly(me, Reducer._after_accumulation, index)))
+        self._hooks = [
+            node.register_hook(functools.partial(_on_accumulation, weakref.ref(self), index))
+            for index, node in enumerate(self._accumulators)
+        ]
         optimizers.observers.add(self)
         for parameter in parameters.values():
             guards.address_taken.setdefault(id(parameter), False)
@@ -128,22 +125,19 @@ class Reducer:
             reached = earliest_consumers(outputs)
             self._unused = [slot for slot in self.slots if id(slot.parameter) not in reached]
 
-    def _before_accumulation(self, _: int) -> None:
-        if self.warm_up:
-            with guards.LOCK:
-                self.warm_up.before_accumulation()
-        if self._previous_is_open:
-            self._close_previous()
-
-    def _after_accumulation(self, index: int) -> None:
-        slot = self.slots[index]
-        if self._finds_unused and slot.parameter.grad is not None:
-            self._used[index] = True
-        if not self.expects_gradients:
-            return
-        with guards.LOCK, torch.no_grad():
-            exchange = self._exchange or self._begin_backward()
-            self._send(exchange, slot, used=True)
+    def after_accumulation(self, slot: Slot) -> None:
+        """Adding to a pending gradient is a use like any other, so that one has been settled."""
+        with guards.LOCK:
+            if self.warm_up:
+                self.warm_up.on_accumulation()
+            if self._previous_is_open:
+                self._close_previous()
+            if self._finds_unused and slot.parameter.grad is not None:
+                self._used[slot.index] = True
+            if self.expects_gradients:
+                # Backward records a graph only with create_graph=True.
+                with torch.no_grad() if torch.is_grad_enabled() else contextlib.nullcontext():
+                    self._send(self._exchange or self._begin_backward(), slot, used=True)
 
     def _begin_backward(self) -> Exchange:
         if self._verifier and self._verifier.is_over():

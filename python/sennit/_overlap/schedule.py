@@ -1,5 +1,7 @@
 """Decides which plan each backward pass runs under. All ranks decide alike, at the same pass."""
 
+import gc
+
 import torch
 
 from sennit._overlap import link_probe, planning
@@ -51,6 +53,8 @@ class Schedule:
             link = link_probe.probe(self._channel, sum(map(padded_bytes, self._slots)))
             self._profile = planning.measured_profile(self._slots, timings, link)
             self._journal.times["communication_s"] = self._profile.communication()
+        # Importing PyTorch leaves a full collection due. Later, each rank would stall the others with it in turn.
+        gc.collect()
         self._flags = None
         self._plan(_needs_norms(flags))
 

@@ -144,7 +144,7 @@ class WarmUp:
             if taken is not None and not slot.hazard and taken < self._sequence_at_first_use.get(slot, taken + 1):
                 slot.hazard = UNSEEN_USE
 
-    def before_accumulation(self) -> None:
+    def on_accumulation(self) -> None:
         if self._watched:
             self._unused = {slot for tensor, slot, _ in self._watched.values() if tensor is slot.parameter}
             self.stop_watching()

@@ -163,7 +163,7 @@ def train_with_a_collective_in_backward(rank, size):
     return train_both_ways(HeadOnSomeRanks, 8, find_unused_parameters=True)
 
 
-@pytest.mark.parametrize("backend", ["sennit", "gloo"])
+@pytest.mark.parametrize("backend", ["sennit", "served", "gloo"])
 def test_unused_parameters_do_not_cross_the_scripts_collectives(backend):
     for plain, overlapped, report in ranks.run(train_with_a_collective_in_backward, 2, backend=backend):
         assert torch.equal(plain, overlapped)

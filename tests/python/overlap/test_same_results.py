@@ -58,19 +58,17 @@ def is_sampled(name):
 
 
 def setups_for(case):
-    """One on the slow link. In full also another backend on the fast one, and every backend for the table's habits."""
+    """One on the slow link, and in full one on the fast link too. Then the table's get every backend and both sizes."""
     habits = habits_of(case)
     sizes = min((habit.sizes for habit in habits), key=len)
     chooser = random.Random(case)
     first = Setup(chooser.choice(sizes), chooser.choices(BACKENDS, (2, 1, 1))[0], SLOW)
+    if len(habits) == 1 and habits[0].table and FULL and not is_fresh(case):
+        served = [Setup(size, "served", SLOW) for size in sizes]
+        return [*served, Setup(first.size, "sennit"), *(Setup(first.size, other, SLOW) for other in BACKENDS[1:])]
     if not FULL or is_fresh(case):
         return [first]
-    others = [backend for backend in BACKENDS if backend != first.backend]
-    fast = Setup(first.size, chooser.choice(others))
-    if len(habits) > 1 or not habits[0].table:
-        return [first, fast]
-    other_size = next((size for size in sizes if size != first.size), first.size)
-    return [first, fast, *(Setup(other_size, backend, SLOW) for backend in others)]
+    return [first, Setup(first.size, chooser.choice([backend for backend in BACKENDS if backend != first.backend]))]
 
 
 def parameters(cases):

@@ -1,5 +1,7 @@
 #include "backend.h"
 
+#include <pybind11/pybind11.h>
+
 #include <algorithm>
 
 #include "interpreter.h"
@@ -36,6 +38,16 @@ Backend::~Backend() {
 void Backend::setTimeout(std::chrono::milliseconds timeout) {
   membership_->set_timeout(to_seconds(timeout));
   options_->timeout = timeout;
+}
+
+// Scripts call it in a `finally` block, where the peers may be waiting elsewhere for good.
+void Backend::shutdown() {
+  bool failing = false;
+  if (Py_IsInitialized() != 0) {
+    pybind11::gil_scoped_acquire interpreter;
+    failing = pybind11::module_::import("sennit._backend").attr("is_failing")().cast<bool>();
+  }
+  membership_->close(failing);
 }
 
 c10d::ErrorType Backend::getError() {

@@ -35,7 +35,7 @@ class Backend final : public c10d::Backend {
                                           const int& size) override;
   void waitForPendingWorks() override { membership_->drain(false, false); }
   void abort() override;
-  void shutdown() override { membership_->close(false); }
+  void shutdown() override;
 
   Started broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) override;
   Started allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override;
