@@ -28,7 +28,7 @@ void urgency::note(int priority) {
 
 bool urgency::outranks(int priority) {
   return std::max(highest_now.load(std::memory_order_relaxed), highest_before.load(std::memory_order_relaxed)) >
-         priority;
+         std::max(priority, 0);
 }
 
 void urgency::age(Time now) {

@@ -11,6 +11,9 @@ namespace sennit::net {
 // The highest priority that any endpoint of this process has sent of late.
 namespace urgency {
 void note(int priority);
+// Only a priority above 0 counts. Pacing needs prompt acknowledgements, and cost the overlap layer a third of a 2
+// Gbit/s link. A looser bound is no cure: acknowledgements then wait in the other direction's queue, and one direction
+// starves.
 bool outranks(int priority);
 // Forgets a priority ten to twenty seconds after its last use.
 void age(Time now);
