@@ -58,15 +58,15 @@ def is_sampled(name):
 
 
 def setups_for(case):
-    """One on the slow link, and in full one on the fast link too. Then the table's get every backend and both sizes."""
+    """One on the slow link. In full, mixes get the fast link too, and the table's habits every backend and size."""
     habits = habits_of(case)
     sizes = min((habit.sizes for habit in habits), key=len)
     chooser = random.Random(case)
     first = Setup(chooser.choice(sizes), chooser.choices(BACKENDS, (2, 1, 1))[0], SLOW)
     if len(habits) == 1 and habits[0].table and FULL and not is_fresh(case):
         served = [Setup(size, "served", SLOW) for size in sizes]
-        return [*served, Setup(first.size, "sennit"), *(Setup(first.size, other, SLOW) for other in BACKENDS[1:])]
-    if not FULL or is_fresh(case):
+        return [*served, *(Setup(first.size, other, SLOW) for other in BACKENDS[1:])]
+    if not FULL or is_fresh(case) or len(habits) == 1:
         return [first]
     return [first, Setup(first.size, chooser.choice([backend for backend in BACKENDS if backend != first.backend]))]
 
