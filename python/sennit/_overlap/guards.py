@@ -102,11 +102,11 @@ def is_apart() -> bool:
 def _run_without_modes(work: Callable[[], None], wired: bool) -> None:
     if _tripwire.cache_info().currsize:
         tracer = torch._C._get_tracing_state()
-        torch._C._set_tracing_state(None)
+        torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
         try:
             _tripwire().run_without_modes(work, wired)
         finally:
-            torch._C._set_tracing_state(tracer)
+            torch._C._set_tracing_state(tracer)  # type: ignore[attr-defined]
     else:  # then nothing is deferred, and the script itself is calling
         with torch.no_grad():
             work()
