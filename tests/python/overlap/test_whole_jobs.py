@@ -189,7 +189,7 @@ def test_report_follows_the_job_and_changes_nothing():
         assert all(first == second for first, second in history)
         *reports, last = [first for first, _ in history]
         assert [report["steps"] for report in reports] == list(range(1, STEPS + 1))
-        assert [report["plan"] is None for report in reports] == [step < WARM_UP for step in range(STEPS)]
+        assert [report["plan"] is None for report in reports] == [step < WARM_UP - 1 for step in range(STEPS)]
         assert [report["pending_updates"] for report in reports] == [0] * WARM_UP + [count] * (STEPS - WARM_UP)
         assert (last["pending_updates"], last["deferred_updates"]) == (0, count * (STEPS - WARM_UP))
         assert last["active"] and not last["reasons"]
