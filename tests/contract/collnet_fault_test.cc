@@ -22,6 +22,7 @@ void expect_mismatch_fails_all(Communicator& communicator, Rank& rank, const Arg
   Member member(communicator, rank);
   RegisteredBuffer send(member, mine.bytes);
   RegisteredBuffer receive(member, mine.bytes);
+  rank.barrier();  // as in NCCL, no call starts until every member has connected
   int result = result_of([&] {
     member.all_reduce(send.all(), receive.all(), mine.type, mine.op, send.region(), receive.region()).wait();
   });

@@ -31,7 +31,7 @@ FEATURES = {
     "_set_static_graph": "it has static_graph=True",
 }
 
-JOURNAL = "_sennit_journal"
+JOURNAL = "_overlap_journal"
 
 
 def _why_unsuitable(model: Any) -> str | None:
