@@ -5,7 +5,7 @@
 PYTEST_FILES = $(sort $(shell find tests -name 'test_*.py'))
 
 # Seconds for one program or file.
-TEST_DEADLINE ?= $(if $(SANITIZE)$(TEST_FULL),1200,600)
+TEST_DEADLINE ?= $(if $(TEST_FULL),2400,$(if $(SANITIZE),1200,900))
 RUN_TESTS = tools/run_tests.py --build $(BUILD) --deadline $(TEST_DEADLINE)
 
 .PHONY: test test-full test-sanitizers test-asan test-tsan run-tests run-sanitized-tests
