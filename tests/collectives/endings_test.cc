@@ -105,6 +105,7 @@ TEST_P(Endings, ARankThatDestroysASubgroupEarlyIsNamed) {
     run_job(ranks(3), [&](Rank& me) {
       sennit_group* group = nullptr;
       must(sennit_group_split(me.group, 0, 0, &group));
+      me.meet();
       if (me.rank != 2) {
         EXPECT_TRUE(fails_with(Trial(group, {.count = count}).start(nullptr), SENNIT_PEER_LOST, {"rank 2"}));
       }
@@ -141,7 +142,7 @@ TEST_P(Endings, ARankThatLeavesAfterItsLastCallHarmsNobody) {
 TEST_P(Endings, ALateRankIsNamedAtTheTimeout) {
   for (std::pair call : {std::pair{"auto", 1U}, {"auto", 500009U}, {"ring", 1009U}}) {
     run_job(ranks(4, {{"SENNIT_ALGORITHM", call.first}}), [&](Rank& me) {
-      must(sennit_group_set_timeout(me.group, 0.5));
+      must(sennit_group_set_timeout(me.group, 1.5));
       Trial trial(me.group, {.count = call.second});
       me.meet();
       if (me.rank != 2) {

@@ -90,7 +90,10 @@ class Job {
     try {
       rank.start = sennit_init_with_exchange(number, spec_.size, exchange, &rank, &rank.group);
       update([&] { groups_[number] = rank.group; });
-      if (!spec_.may_fail_to_start) must(rank.start);
+      if (!spec_.may_fail_to_start) {
+        must(rank.start);
+        meet();  // or a failure that the body provokes could reach a rank that is still starting
+      }
       body(rank);
     } catch (const GaveUp&) {
       // give_up has reported it.

@@ -80,6 +80,6 @@ def test_a_run_survives_the_loss_of_one_of_two_nics(cluster, nic):
 
 def test_too_few_descriptors_at_rank_zero_name_the_limit(cluster):
     ranks = f"""for ((n = 1; n < 24; n++)); do RANK=$n {SMALL} & done
-        ulimit -n 24; RANK=0 {SMALL} 2>&1 | tee rank0; wait"""
-    cluster.run(1, f"export WORLD_SIZE=24 SENNIT_TIMEOUT=5; {ranks}")
-    assert "ulimit -n" in (cluster.folder / "rank0").read_text()
+        ulimit -n 24; RANK=0 {SMALL} 2>&1 | tee rank0; status=${{PIPESTATUS[0]}}; wait; exit $status"""
+    (host,) = cluster.run(1, f"export WORLD_SIZE=24 SENNIT_TIMEOUT=5; {ranks}")
+    assert host.status != 0 and "ulimit -n" in (cluster.folder / "rank0").read_text()

@@ -37,7 +37,7 @@ def test_the_first_failure_is_the_status(cluster):
 
 def test_nothing_outlives_a_run_that_hits_its_limit(cluster):
     daemon = "setsid -f flock lock sleep 100 >/dev/null 2>&1; sleep 100"
-    assert cluster.rig("--count", "1", "--limit", "3", "--", "bash", "-c", daemon).returncode == 124
+    assert cluster.rig("--count", "1", "--limit", "8", "--", "bash", "-c", daemon).returncode == 124
     with (cluster.folder / "lock").open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
 

@@ -8,8 +8,10 @@ from perf_runs import STAND_INS, Programs
 @pytest.fixture
 def perf(tmp_path: Path) -> Iterator[Programs]:
     assert (STAND_INS / "libcuda.so.1").exists(), "run make perf perf-stand-ins first"
-    programs = Programs(tmp_path, [])
+    programs = Programs(tmp_path, [], [])
     yield programs
     for process in programs.started:
         process.kill()
         process.wait()
+    for holder in programs.reserved:
+        holder.close()

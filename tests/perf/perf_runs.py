@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import subprocess
 import time
 from collections.abc import Callable
@@ -77,6 +78,15 @@ class Run:
 class Programs:
     folder: Path
     started: list[subprocess.Popen[str]]
+    reserved: list[socket.socket]
+
+    def reserve_port(self) -> int:
+        """A program may listen on it by number, but the kernel hands it to nobody who asks for any port."""
+        holder = socket.socket()
+        self.reserved.append(holder)
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        return holder.getsockname()[1]
 
     def environment(self, variables: dict[str, object]) -> dict[str, str]:
         """Only --via nccl gets a GPU, and that is a stand-in."""

@@ -241,9 +241,9 @@ def test_the_engine_gets_the_calls_and_addresses_of_nccl_tests(perf, blocking, c
 
 @pytest.mark.parametrize("average", range(4))
 def test_averages_over_ranks(perf, average):
-    """The last rank sleeps after its one operation, which sets the averages of the ranks' own times far apart."""
+    """The ranks sleep unequally after their one operation, which sets the averages of their own times far apart."""
     variables = {"LD_PRELOAD": STAND_INS / "libspoiled-engine.so", "STAND_IN_LATE_MS": 50}
-    run = perf(f"all_reduce --ranks 2 -b 8 -e 8 -n 1 -w 0 -c 0 -z 2 -I 1 -a {average} -J r.json", **variables)
+    run = perf(f"all_reduce --ranks 3 -b 8 -e 8 -n 1 -w 0 -c 0 -z 2 -I 1 -a {average} -J r.json", **variables)
     assert run.rows
     (result,) = json.loads((perf.folder / "r.json").read_text())["results"]
     own = [times[0] for times in result["in_place_per_iter"]["per_process_max_times_us"]]

@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import signal
-import socket
 import subprocess
 from pathlib import Path
 
@@ -18,9 +17,7 @@ ENDLESS = "-b 1M -e 1M -N 0 -J r.json"
 
 def launched(perf: Programs, *ranks: tuple[str, dict[str, object]]) -> list[subprocess.Popen[str]]:
     """Starts a command with its variables for each rank, as a launcher would."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    job = {"WORLD_SIZE": len(ranks), "SENNIT_RENDEZVOUS": f"127.0.0.1:{port}"}
+    job = {"WORLD_SIZE": len(ranks), "SENNIT_RENDEZVOUS": f"127.0.0.1:{perf.reserve_port()}"}
     return [perf.start(command, RANK=rank, **job, **variables) for rank, (command, variables) in enumerate(ranks)]
 
 

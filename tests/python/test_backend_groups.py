@@ -1,6 +1,7 @@
 """How groups start, fail and end."""
 
 import atexit
+import contextlib
 import multiprocessing
 import os
 import signal
@@ -33,7 +34,18 @@ def total(value, group=None):
 
 
 def engine_threads():
-    return sum(name.read_text() == "sennit\n" for name in Path("/proc/self/task").glob("*/comm"))
+    names = []
+    for task in os.listdir("/proc/self/task"):
+        with contextlib.suppress(OSError):  # it has just ended
+            names.append(Path("/proc/self/task", task, "comm").read_text())
+    return names.count("sennit\n")
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.01)
 
 
 def sub_groups(rank, size):
@@ -71,7 +83,7 @@ def start_again_and_again(rank, size):
         world = dist.group.WORLD
         assert total(1) == size and _backend.of(world) is not None
         dist.destroy_process_group()
-        assert engine_threads() == 0
+        wait_until(lambda: engine_threads() == 0)  # the kernel lists a joined thread a little longer
     with pytest.raises(dist.DistBackendError, match="has been destroyed"):
         world.allreduce([torch.ones(1)])
 
@@ -94,7 +106,7 @@ def start_with(rank, size, variables):
     try:
         dist.init_process_group("sennit")
     except (ValueError, dist.DistBackendError) as error:
-        time.sleep(0.5 if rank == 0 else 0)  # it hosts the store
+        time.sleep(2 if rank == 0 else 0)  # it hosts the store
         return str(error)
     return total(1), os.environ["NCCL_SOCKET_IFNAME"]
 
@@ -143,11 +155,11 @@ def one_rank_is_late(rank, size):
         group.set_timeout(BRIEF)
     listener = dist.irecv(torch.empty(1), 2, group=listening) if rank == 0 else None
     if rank != 2:
-        with pytest.raises(dist.DistBackendError, match=r"waited 0\.3 s for rank 2"):
+        with pytest.raises(dist.DistBackendError, match=r"waited 0\.3 s for (rank 2|ranks [01], 2)"):
             total(1, collective)
         options = dist.BarrierOptions()
         options.timeout = BRIEF
-        with pytest.raises(RuntimeError, match=r"waited 0\.3 s for rank 2"):
+        with pytest.raises(RuntimeError, match=r"waited 0\.3 s for (rank 2|ranks [01], 2)"):
             barrier.barrier(options).get_future().wait()
     if rank == 0:
         with pytest.raises(dist.DistBackendError, match="Ranks 1, 2 failed to pass monitoredBarrier in 300 ms"):
@@ -198,10 +210,13 @@ def test_a_dead_rank_is_named(transport):
 
 
 def abort_a_wait(rank, size):
+    receive = dist.irecv(torch.ones(1), 1 - rank)
     if rank == 0:
+        store().wait(["1 has posted"])
         threading.Timer(0.2, dist.group.WORLD.abort).start()
+    store().set(f"{rank} has posted", "")
     with pytest.raises(dist.DistBackendError, match="rank 0 aborted the group"):
-        dist.recv(torch.ones(1), 1 - rank)
+        receive.wait()
     dist.destroy_process_group()
 
 

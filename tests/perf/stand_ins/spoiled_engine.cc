@@ -1,6 +1,8 @@
-// Preloaded, it notes how the engine's all-reduce is called. It can damage a blocking one, or delay the last rank.
+// Preloaded, it notes how the engine's all-reduce is called. It can damage a blocking one, or delay the ranks.
 #include <dlfcn.h>
 #include <unistd.h>
+
+#include <array>
 
 #include "sennit.h"
 #include "tests/perf/stand_ins/stand_in.h"
@@ -12,6 +14,7 @@ sennit_status sennit_all_reduce(sennit_group* group, const void* input, void* ou
                  std::to_string(reinterpret_cast<uintptr_t>(output)));
   sennit_status status = kReal(group, input, output, count, type, op, priority, request);
   if (request == nullptr && stand_in::fault_is("wrong")) static_cast<char*>(output)[0] ^= 1;
-  if (sennit_group_rank(group) == sennit_group_size(group) - 1) usleep(stand_in::setting("STAND_IN_LATE_MS", 0) * 1000);
+  constexpr std::array kLateness = {1, 0, 5};  // the first, the mean, the least and the most all differ
+  usleep(kLateness.at(sennit_group_rank(group) % 3) * stand_in::setting("STAND_IN_LATE_MS", 0) * 1000);
   return status;
 }
