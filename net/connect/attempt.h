@@ -49,6 +49,7 @@ class Attempt {
 
   const Route& route() const { return route_; }
   Outcome outcome() const { return outcome_; }
+  uint64_t epoch() const { return epoch_; }
   bool pending() const { return outcome_ == Outcome::kPending; }
   bool greeted() const { return pending() && epoch_ != 0; }
   // The address and what went wrong there.

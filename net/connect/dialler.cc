@@ -16,6 +16,9 @@ constexpr auto kFirstPause = milliseconds(50);
 constexpr int kMostDoublings = 4;
 // A card is handed out only once its ports listen, so a refusal everywhere is not a matter of waiting.
 constexpr int kRoundsOfRefusal = 4;
+// This doubles with each dial, even a good one: a path that drops only large packets stalls the link at every try.
+constexpr auto kFirstStreamPause = std::chrono::seconds(1);
+constexpr int kMostStreamDoublings = 8;
 
 }  // namespace
 
@@ -61,17 +64,41 @@ bool Dialler::begin_round(Time now) {
 
 void Dialler::tick(Time now) {
   for (Attempt& attempt : attempts_) attempt.tick(now);
+  for (Stream& stream : streams_) {
+    if (stream.attempt != nullptr && !stream.attempt->pending()) stream.attempt = nullptr;  // it was abandoned
+  }
   // An attempt ends inside its own handler, so it is destroyed only here.
   std::erase_if(attempts_, [](const Attempt& attempt) { return !attempt.pending(); });
   advance(now);
-  if (to_widen_ && link_->connected() && link_->carries_bulk()) widen();
+  if (!streams_.empty() && link_->connected() && link_->carries_bulk() && !link_->peer_leaving()) widen(now);
 }
 
-void Dialler::widen() {
-  for (Route& route : further_routes(home_.settings, home_.host, link_->peer(), *to_widen_)) {
-    attempts_.emplace_back(home_, *link_, std::move(route), static_cast<Observer&>(*this)).start();
+void Dialler::widen(Time now) {
+  if (!std::exchange(widened_, true)) {
+    for (Route& route : further_routes(home_.settings, home_.host, link_->peer(), streams_.front().route)) {
+      streams_.push_back({.route = std::move(route)});
+    }
   }
-  to_widen_.reset();
+  for (Stream& stream : streams_) {
+    if (stream.attempt != nullptr || now < stream.due || link_->has_living_rail(stream.epoch)) continue;
+    stream.due = now + kFirstStreamPause * (1 << stream.dials);
+    stream.dials = std::min(stream.dials + 1, kMostStreamDoublings);
+    Attempt& attempt = attempts_.emplace_back(home_, *link_, stream.route, static_cast<Observer&>(*this));
+    stream.attempt = &attempt;
+    attempt.start();
+  }
+}
+
+void Dialler::on_stream_ended(const Attempt& attempt) {
+  if (attempt.outcome() == Outcome::kAdopted) {
+    end_search();  // the last rail may have broken meanwhile
+  } else if (!link_->failure()) {
+    log(LogLevel::kDebug, "no further stream to {} by {}", link_->describe(), attempt.trouble());
+  }
+  auto stream = std::ranges::find(streams_, &attempt, &Stream::attempt);
+  if (stream == streams_.end()) return;
+  stream->attempt = nullptr;
+  stream->epoch = attempt.epoch();
 }
 
 void Dialler::abandon_others(const Attempt* kept) {
@@ -85,11 +112,16 @@ void Dialler::abandon_others(const Attempt* kept) {
 
 void Dialler::on_answered(const std::optional<IpAddress>& from) {
   if (!known_address_) known_address_ = from;
+  if (!link_->connected()) streams_.clear();  // the peer makes the first rail, and so the further ones
   if (candidates_.empty()) return;
   // A greeting that is already out may have been welcomed, so that attempt runs on.
   for (Attempt& attempt : attempts_) {
     if (!attempt.greeted()) attempt.abandon();
   }
+  end_search();
+}
+
+void Dialler::end_search() {
   candidates_.clear();
   next_ = 0;
   next_due_ = {};
@@ -101,19 +133,13 @@ void Dialler::on_reached(Attempt& attempt) {
 
 void Dialler::on_ended(Attempt& attempt) {
   auto candidate = std::ranges::find(candidates_, &attempt, &Candidate::attempt);
-  if (candidate == candidates_.end()) {
-    if (attempt.outcome() != Outcome::kAdopted && !link_->failure()) {
-      log(LogLevel::kDebug, "no further stream to {} by {}", link_->describe(), attempt.trouble());
-    }
-    return;
-  }
+  if (candidate == candidates_.end()) return on_stream_ended(attempt);
   next_due_ = {};
   if (attempt.outcome() == Outcome::kAdopted) {
     if (!attempt.route().shared_memory) known_address_ = attempt.route().remote;
-    to_widen_ = attempt.route();
-    candidates_.clear();
-    next_ = 0;
-    return;
+    streams_ = {{.route = attempt.route(), .epoch = attempt.epoch()}};
+    widened_ = false;
+    return end_search();
   }
   *candidate = {attempt.route(), nullptr, attempt.outcome(), attempt.trouble()};
   judge(*candidate);

@@ -9,7 +9,8 @@
 namespace sennit::net {
 
 // Gets one link its rails. For the first it tries every route, a little apart and round after round, and keeps the
-// first that answers. The end that made the first rail adds further streams once bulk traffic appears.
+// first that answers. The end that made the first rail adds further streams once bulk traffic appears, and replaces
+// those that are lost.
 class Dialler final : private Attempt::Observer {
  public:
   Dialler(Home& home, std::shared_ptr<Link> link) : home_(home), link_(std::move(link)) {}
@@ -32,14 +33,24 @@ class Dialler final : private Attempt::Observer {
     std::string trouble;
   };
 
+  struct Stream {
+    Route route;
+    uint64_t epoch = 0;                // of its latest rail
+    const Attempt* attempt = nullptr;  // while one is pending
+    int dials = 0;
+    Time due{};
+  };
+
   void on_reached(Attempt& attempt) override;
   void on_ended(Attempt& attempt) override;
 
   bool begin_round(Time now);
+  void end_search();
   void abandon_others(const Attempt* kept);
   void judge(const Candidate& candidate);
   std::string troubles() const;
-  void widen();
+  void widen(Time now);
+  void on_stream_ended(const Attempt& attempt);
 
   Home& home_;
   std::shared_ptr<Link> link_;
@@ -49,7 +60,8 @@ class Dialler final : private Attempt::Observer {
   int rounds_ = 0;
   Time next_due_;
   std::optional<IpAddress> known_address_;  // where the peer has been found before
-  std::optional<Route> to_widen_;
+  std::vector<Stream> streams_;             // empty unless this end made the first rail
+  bool widened_ = false;
 };
 
 }  // namespace sennit::net

@@ -63,6 +63,7 @@ class Link final : public ListNode<>, public std::enable_shared_from_this<Link>,
   // For whoever makes the rails.
   void adopt(std::unique_ptr<Rail> rail, uint64_t epoch, const Card& peer, const Terms& theirs, Duration round_trip);
   bool connected() const { return primary_ != nullptr; }
+  bool has_living_rail(uint64_t epoch) const;
   bool needs_rail() const { return !failure_ && !connected() && (awaited() || undelivered()); }
   bool carries_bulk() const { return carries_bulk_; }
   // Why there is no rail, for the error if there never is one.

@@ -38,6 +38,10 @@ void Link::adopt(std::unique_ptr<Rail> rail, uint64_t epoch, const Card& peer, c
   stir();
 }
 
+bool Link::has_living_rail(uint64_t epoch) const {
+  return std::ranges::any_of(lanes_, [&](const auto& lane) { return lane->epoch() == epoch && lane->alive(); });
+}
+
 void Link::on_broken(Lane& lane, const std::string& reason) {
   if (!lane.alive()) return;
   lane.close();

@@ -43,6 +43,12 @@ size_t count_streams(const Pair& pair) {
   return streams_of(pair).size();
 }
 
+bool comes_to_have_streams(const Pair& pair, size_t count) {
+  for (int i = 0; i < 3000 && count_streams(pair) != count; ++i) usleep(10'000);
+  pair.pause();  // for their handshakes
+  return count_streams(pair) == count;
+}
+
 // Resets streams, which loses whatever their buffers hold.
 bool cut_streams(const Pair& pair, std::mt19937& random, size_t count) {
   auto first = pair.a->endpoint->lock();
@@ -129,6 +135,21 @@ TEST(Connection, BrokenStreamsLoseNothingAndDoubleNothing) {
     EXPECT_TRUE(pair.a->eventually([&] { return pair.a->unmatched == 0; }));
     EXPECT_TRUE(pair.b->eventually([&] { return pair.b->unmatched == 0; }));
   }
+}
+
+TEST(Connection, LostStreamsAreReplaced) {
+  Settings settings = loopback_settings(TransportChoice::kTcp);
+  settings.tcp_streams = 3;
+  Pair pair(settings);
+  pair.warm_up();
+  std::mt19937 random(1);
+  for (uint32_t lost : {2, 1}) {
+    ASSERT_TRUE(comes_to_have_streams(pair, 3));
+    ASSERT_TRUE(cut_streams(pair, random, lost));
+    pair.a->send(lost, 8 * kMiB);
+    EXPECT_TRUE(pair.b->gets(pair.b->receive(lost, 8 * kMiB), 8 * kMiB));
+  }
+  EXPECT_TRUE(comes_to_have_streams(pair, 3));
 }
 
 TEST(Connection, TwoStreamsThatBreakTogetherAreBothFenced) {
