@@ -11,12 +11,12 @@ enum class LogLevel { kOff, kWarn, kInfo, kDebug };
 // Takes one printable line, without its newline, from any thread.
 using LogSink = void (*)(LogLevel level, const char* line);
 
-// Lines up to this level go to standard error while no sink is set.
+// Lines up to this level go to standard error.
 void set_log_level(LogLevel level);
 
-// A sink gets every warning and info line, since NCCL has its own filter. Info and debug lines that the level asks
-// for go to standard error as well. Null removes the sink.
-void set_log_sink(LogSink sink);
+// A sink gets every warning and info line, since NCCL has its own filter. Null removes the sink.
+// `shows_warnings` keeps warnings off standard error, unless the level asks for more than warnings.
+void set_log_sink(LogSink sink, bool shows_warnings = false);
 
 bool log_enabled(LogLevel level);
 void log_line(LogLevel level, std::string_view line);

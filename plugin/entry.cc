@@ -36,15 +36,7 @@ abi::Result result_of(Fault fault) {
 void log_to(abi::Logger logger) {
   if (logger == nullptr) return;
   nccl_logger = logger;
-  set_log_sink(forward);
-}
-
-void warn_aloud(std::string_view line) {
-  if (nccl_logger == nullptr || nccl_shows_warnings(environment)) return log_line(LogLevel::kWarn, line);
-  forward(LogLevel::kWarn, printable(line).c_str());  // NCCL keeps it for ncclGetLastError
-  set_log_sink(nullptr);
-  log_line(LogLevel::kWarn, line);
-  set_log_sink(forward);
+  set_log_sink(forward, nccl_shows_warnings(environment));
 }
 
 abi::Result report_failure(const char* call) noexcept {

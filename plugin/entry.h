@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string_view>
-
 #include "plugin/abi/common.h"
 
 // Marks a table. Nothing else in the plugin is visible from outside.
@@ -10,11 +8,8 @@
 // What every call from NCCL needs: its log, and results in place of exceptions.
 namespace sennit::plugin {
 
-// Sends sennit's log to NCCL's from now on. Ignores null.
+// Sends sennit's log to NCCL's from now on. Warnings that NCCL_DEBUG hides still reach standard error. Ignores null.
 void log_to(abi::Logger logger);
-
-// A warning that reaches standard error if NCCL_DEBUG hides NCCL's own. For when NCCL is about to fall back in silence.
-void warn_aloud(std::string_view line);
 
 // Thrown to fail a call whose cause has been logged already.
 struct Declined {};

@@ -72,7 +72,7 @@ bool nccl_marks_watched_receives() {
 bool steps_aside(TransportChoice transport) {
   static std::atomic<bool> warned{false};
   std::optional<std::string> reason = reason_to_step_aside(transport, net::active_rdma_devices(), environment);
-  if (reason && !warned.exchange(true)) warn_aloud(*reason);
+  if (reason && !warned.exchange(true)) log_line(LogLevel::kWarn, *reason);
   return reason.has_value();
 }
 

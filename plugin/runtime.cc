@@ -25,7 +25,7 @@ std::shared_ptr<Runtime> make_runtime() {
     if (steps_aside(settings.transport)) throw Declined{};
     return std::make_shared<Runtime>(settings, net::discover_host(settings));
   } catch (const Error& error) {
-    warn_aloud(text("sennit cannot start, and NCCL will run without it or fail: {}", error.what()));
+    log(LogLevel::kWarn, "sennit cannot start, and NCCL will run without it or fail: {}", error.what());
     throw Declined{};
   }
 }
@@ -86,7 +86,7 @@ void Runtime::announce(int net_version) {
   bool collnet = switched_on(nccl_variable, "NCCL_COLLNET_ENABLE", false);
   log(LogLevel::kInfo, "sennit {} is NCCL's net (v{}): {} on {}, as {} x {} Mb/s; CollNet is {}", SENNIT_VERSION,
       net_version, describe(settings_.transport), nics, device_count(), devices_.front().speed_mbps,
-      collnet ? "on" : "off, because NCCL_COLLNET_ENABLE is not 1 (unless the application sets collnetEnable)");
+      collnet ? "enabled" : "off, because NCCL_COLLNET_ENABLE is not 1 (unless the application sets collnetEnable)");
 }
 
 void Runtime::add_priority(uint64_t communicator, int priority) {

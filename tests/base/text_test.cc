@@ -95,10 +95,17 @@ TEST_F(Log, TheLevelDecidesWhatIsPrinted) {
 }
 
 TEST_F(Log, ASinkGetsWarningsAndInfoWhateverTheLevel) {
-  set_log_sink([](LogLevel, const char* line) { sunk.emplace_back(line); });
+  set_log_sink([](LogLevel, const char* line) { sunk.emplace_back(line); }, true);
   EXPECT_EQ(printed_at(LogLevel::kWarn), Lines{});
   EXPECT_EQ(sunk, (Lines{"w\\x0a", "i"}));
   EXPECT_EQ(printed_at(LogLevel::kDebug).size(), 3U);
+  EXPECT_EQ(sunk, (Lines{"w\\x0a", "i"}));
+}
+
+TEST_F(Log, WarningsThatASinkHidesStillReachStandardError) {
+  set_log_sink([](LogLevel, const char* line) { sunk.emplace_back(line); }, false);
+  EXPECT_EQ(printed_at(LogLevel::kWarn), Lines{"warning: w\\x0a"});
+  EXPECT_EQ(printed_at(LogLevel::kOff), Lines{});
   EXPECT_EQ(sunk, (Lines{"w\\x0a", "i"}));
 }
 
