@@ -71,6 +71,11 @@ void bind_memory_near(void* address, size_t bytes, int numa_node) {
 }
 
 std::vector<std::string> active_rdma_devices(const std::string& root) {
+  // A container sees its host's ports in sysfs, even if it was given no device file to use them by.
+  auto usable = [&](const std::string& file) {
+    return file.starts_with("uverbs") && access(text("{}/dev/infiniband/{}", root, file).c_str(), R_OK | W_OK) == 0;
+  };
+  if (std::ranges::none_of(list_folder(root + "/dev/infiniband"), usable)) return {};
   std::string devices = root + "/sys/class/infiniband";
   std::vector<std::string> names = list_folder(devices);
   std::erase_if(names, [&](const std::string& name) {

@@ -42,7 +42,8 @@ void bind_thread_near(int numa_node);
 // Prefers that NUMA node for untouched, page-aligned memory. Does nothing for node -1.
 void bind_memory_near(void* address, size_t bytes, int numa_node);
 
-// The RDMA devices that have an active port, by name. `root` holds sys/; it is empty for the real one.
+// The RDMA devices that have an active port, by name; none if this process may open no verbs device.
+// `root` holds sys/ and dev/; it is empty for the real one.
 std::vector<std::string> active_rdma_devices(const std::string& root = "");
 
 }  // namespace sennit::net

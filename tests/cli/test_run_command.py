@@ -13,14 +13,7 @@ LIB = str(BUILD / "lib")
 NET = {"NCCL_NET_PLUGIN": "sennit", "NCCL_NET_PLUGIN_REF_COUNT": "1", "NCCL_NET": "sennit"}
 EVERYTHING = NET | {"NCCL_TUNER_PLUGIN": "sennit", "NCCL_COLLNET_ENABLE": "1"}
 NO_NAMESPACES = 77
-# Runs its arguments in a private mount namespace in which sysfs shows an active RDMA port.
-ON_RDMA_HOST = [
-    "sh",
-    "-c",
-    f'unshare -rm true || exit {NO_NAMESPACES}; exec unshare -rm sh -ec "$0" sh "$@"',
-    "mount -t tmpfs tmpfs /sys/class; port=/sys/class/infiniband/fake0/ports/1; mkdir -p $port;"
-    'echo "4: ACTIVE" > $port/state; exec "$@"',
-]
+ON_RDMA_HOST = [Path(__file__).parents[1] / "rig/with-rdma-port"]
 
 pytestmark = pytest.mark.skipif(
     Path("/etc/nccl.conf").exists() or "libnccl-" in subprocess.getoutput("/sbin/ldconfig -p"),

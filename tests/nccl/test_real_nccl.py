@@ -249,14 +249,7 @@ def test_sennit_run_is_all_that_a_program_needs(nccl, flags, collnet):
     assert (run.algorithms == [CHAIN]) == collnet
 
 
-# A private mount namespace in which sysfs shows an active RDMA port.
-ON_RDMA_HOST = (
-    "sh",
-    "-c",
-    f'unshare -rm true || exit {NO_NAMESPACES}; exec unshare -rm sh -ec "$0" sh "$@"',
-    "mount -t tmpfs tmpfs /sys/class; port=/sys/class/infiniband/fake0/ports/1; mkdir -p $port;"
-    'echo "4: ACTIVE" > $port/state; exec "$@"',
-)
+ON_RDMA_HOST = (str(ROOT / "tests/rig/with-rdma-port"),)
 
 
 @pytest.mark.parametrize("loaded", [LOADED, ENV_PLUGIN])

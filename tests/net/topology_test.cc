@@ -258,6 +258,9 @@ TEST_F(Machine, ListsRdmaDevicesWithAnActivePort) {
   write("/sys/class/infiniband/mlx5_0/ports/1/state", "1: DOWN");
   write("/sys/class/infiniband/mlx5_1/ports/1/state", "2: INIT");
   write("/sys/class/infiniband/mlx5_1/ports/2/state", "4: ACTIVE");
+  write("/dev/infiniband/rdma_cm", "");
+  EXPECT_TRUE(active_rdma_devices(root_).empty()) << "a container without the device files cannot use the port";
+  write("/dev/infiniband/uverbs1", "");
   EXPECT_EQ(active_rdma_devices(root_), std::vector<std::string>{"mlx5_1"});
 }
 
