@@ -54,7 +54,7 @@ bool parse_timeout(std::string_view value, Settings& into) {
 }
 
 bool parse_ports(std::string_view value, Settings& into) {
-  size_t dash = value.find_first_of("-:");
+  size_t dash = value.find('-');
   std::string_view last = dash == std::string_view::npos ? value : value.substr(dash + 1);
   return parse_within(value.substr(0, dash), 1, 65535, into.ports.first) &&
          parse_within(last, into.ports.first, 65535, into.ports.last);
@@ -89,20 +89,25 @@ constexpr std::array kRows = {
                "Limits start-up, a peer's silence and the wait for a living but late peer. Unset, these limits are "
                "600 s, 60 s and none.",
                parse_timeout},
-    SettingRow{"SENNIT_PORT_RANGE", "FIRST-LAST, from 1 to 65535", "any free port",
-               "The TCP ports to listen on. Each rank needs one, and rank 0 another under torchrun, mpirun or srun.",
+    SettingRow{"SENNIT_PORT_RANGE", "FIRST-LAST or one port, from 1 to 65535", "any free port",
+               "The TCP ports to listen on. Each rank needs one for NCCL and one for the C API or the PyTorch backend, "
+               "and rank 0 another under torchrun, mpirun or srun.",
                parse_ports},
     SettingRow{"SENNIT_LOG", "off, warn, info or debug", "warn",
-               "What goes to standard error. Under NCCL, warnings and info lines follow NCCL_DEBUG as well.",
+               "What goes to standard error. NCCL's log gets warnings and info lines too; warnings that NCCL_DEBUG "
+               "shows are not repeated.",
                [](std::string_view v, Settings& s) { return parse_choice(v, kLogNames, s.log_level); }},
     SettingRow{"SENNIT_DETERMINISTIC", "0 or 1", "0",
-               "1 adds in rank order at every size and on every topology. Must be equal on all ranks.",
+               "1 makes sennit add in rank order at every size and on every topology; what NCCL reduces itself keeps "
+               "NCCL's order. Must be equal on all ranks.",
                [](std::string_view v, Settings& s) { return parse_flag(v, s.deterministic); }},
     SettingRow{"SENNIT_ALGORITHM", "auto, one-shot, direct, radix, radix:K, ring or two-level", "auto",
-               "Overrides the cost model for the collectives that have this algorithm. Must be equal on all ranks.",
+               "For diagnosis: overrides the cost model for the collectives that have this algorithm. Must be equal on "
+               "all ranks.",
                parse_algorithm},
     SettingRow{"SENNIT_BLOCK_SIZE", "a size from 64 to 16M", "chosen per call",
-               "The most bytes in one message of a collective, rounded down to whole elements. Must be equal on all "
+               "For diagnosis: the most bytes in one message of a collective, rounded down to whole elements. Must be "
+               "equal on all "
                "ranks.",
                parse_block_size},
     SettingRow{"SENNIT_TCP_STREAMS", "1 to 16", "by the NIC's speed", "TCP streams per peer and NIC.",

@@ -220,8 +220,6 @@ std::shared_ptr<Link> Endpoint::link_to(const Card& peer, uint32_t reader) {
   return core_->switchboard.link_to(peer, reader);
 }
 
-const Error* Endpoint::failure_of(const Link& link) const { return link.failure(); }
-bool Endpoint::connected(const Link& link) const { return link.connected(); }
 bool Endpoint::broke(const Link& link) const { return link.failure() != nullptr && !link.peer_leaving(); }
 std::string Endpoint::describe(const Link& link) const { return link.describe(); }
 

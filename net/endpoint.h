@@ -71,9 +71,6 @@ class Endpoint {
   // No copy of the pointer may outlive this endpoint.
   std::shared_ptr<Link> link_to(const Card& peer, uint32_t reader = 0);
 
-  // Null while the link lives.
-  const Error* failure_of(const Link& link) const;
-  bool connected(const Link& link) const;
   // Whether the link has failed without a goodbye from its peer.
   bool broke(const Link& link) const;
   // For messages: the peer's host name and process, and the transport.

@@ -14,7 +14,6 @@ constexpr size_t kKiB = 1024;
 
 struct Rule {
   Function function;
-  size_t least_nodes;
   size_t least_bytes;
   size_t most_bytes;
 };
@@ -22,11 +21,11 @@ struct Rule {
 // What goes to CollNet. Everything else is kept off it. A collective may have several rows.
 constexpr std::array kRules = {
     // NCCL pads an all-reduce to 32 KiB, and below this size its tree is faster than that.
-    Rule{Function::kAllReduce, 2, 2 * kKiB, SIZE_MAX},
+    Rule{Function::kAllReduce, 2 * kKiB, SIZE_MAX},
     // These save hops but no bytes. NCCL hands them over in rank order, so beyond one window of calls the owners take
     // turns, where the ring keeps every link busy.
-    Rule{Function::kAllGather, 2, 0, 256 * kKiB},
-    Rule{Function::kReduceScatter, 2, 0, 256 * kKiB},
+    Rule{Function::kAllGather, 0, 256 * kKiB},
+    Rule{Function::kReduceScatter, 0, 256 * kKiB},
 };
 
 // The algorithms that go through CollNet between nodes, most wanted first.
@@ -73,15 +72,13 @@ void CostTable::set(int algorithm, int protocol, float cost) {
 }
 
 Tuner::Tuner(size_t nodes, const Lookup& lookup)
-    : nodes_(nodes),
-      may_be_the_net_(may_be_the_net(lookup)),
+    : may_be_the_net_(may_be_the_net(lookup)),
       is_the_net_(demands_sennit(lookup)),
       steers_(nodes > 1 && may_be_the_net_ && !user_chooses(lookup)) {}
 
 bool Tuner::wants_collnet(Function function, size_t bytes) const {
   return steers_ && std::ranges::any_of(kRules, [&](const Rule& rule) {
-           return rule.function == function && nodes_ >= rule.least_nodes && bytes >= rule.least_bytes &&
-                  bytes <= rule.most_bytes;
+           return rule.function == function && bytes >= rule.least_bytes && bytes <= rule.most_bytes;
          });
 }
 

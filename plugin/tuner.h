@@ -55,7 +55,6 @@ class Tuner {
   std::optional<size_t> chunk_bytes(size_t bytes, int algorithm, int channels) const;
 
  private:
-  size_t nodes_;
   bool may_be_the_net_;  // the variables do not rule out that sennit carries the traffic between nodes
   bool is_the_net_;      // they prove it
   bool steers_;

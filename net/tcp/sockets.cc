@@ -57,8 +57,9 @@ Listeners listen(const std::vector<IpAddress>& addresses, PortRange range) {
     if (auto listeners = listen_on(addresses, range.first == 0 ? 0 : range.first + i)) return std::move(*listeners);
   }
   if (range.first == 0) fail_system("find a free TCP port", EADDRINUSE);
-  fail(Fault::kSystem, "every port of SENNIT_PORT_RANGE={}-{} is taken; each rank on this host needs one", range.first,
-       range.last);
+  fail(Fault::kSystem,
+       "every port of SENNIT_PORT_RANGE={}-{} is taken; allow two for each rank on this host, and one more",
+       range.first, range.last);
 }
 
 Descriptor dial(const IpAddress& remote, uint16_t port, const std::optional<IpAddress>& local,
