@@ -8,14 +8,18 @@ PYTEST_FILES = $(sort $(shell find tests -name 'test_*.py'))
 TEST_DEADLINE ?= $(if $(TEST_FULL),2400,$(if $(SANITIZE),1200,900))
 RUN_TESTS = tools/run_tests.py --build $(BUILD) --deadline $(TEST_DEADLINE)
 
-.PHONY: test test-full test-sanitizers test-asan test-tsan run-tests run-sanitized-tests
-test: deps-test deps-training
+.PHONY: test test-full test-sanitizers test-asan test-tsan training-venv run-tests run-sanitized-tests
+test: deps-test
 	@$(MAKE) $(SUBMAKE_FLAGS) run-tests
 
-test-full: deps-test deps-training
+test-full: deps-test
 	@TEST_FULL=1 $(MAKE) $(SUBMAKE_FLAGS) run-tests
 
-run-tests: all test-programs fill-venv
+# PyTorch is installed, and its extensions compiled, beside the rest of the build.
+training-venv: deps-training cli
+	@$(MAKE) $(SUBMAKE_FLAGS) fill-venv
+
+run-tests: training-venv all test-programs
 	@$(VENV_PYTHON) $(RUN_TESTS) $(TEST_PROGRAMS) $(PYTEST_FILES)
 
 # One after the other, since tests that share the cores are slow, and the second even if the first fails.
