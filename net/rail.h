@@ -52,6 +52,9 @@ class Rail {
   // What was pushed leaves by the end of this pass.
   virtual void flush() = 0;
 
+  // The link has begun to bound the bytes in flight. Called once.
+  virtual void on_paced() {}
+
   // Stops reading the payloads of pushed frames.
   virtual void release_memory() {}
 

@@ -54,6 +54,7 @@ void Lane::push(Header& header, const std::byte* payload, const Window& target) 
 void Lane::push(Frame& frame) {
   unacknowledged_.push_back(frame);
   in_flight_ += frame.header.length;
+  if (frame.paced && !std::exchange(paced_, true)) rail_->on_paced();
   push(frame.header, frame.payload, frame.target);
   if (traits_.lossless) acknowledge(sent_);
 }

@@ -75,6 +75,7 @@ class Lane final : public RailSink {
   uint64_t in_flight_ = 0;
   List<Frame> unacknowledged_;
   bool unflushed_ = false;
+  bool paced_ = false;
 
   uint32_t received_ = 0;
   uint64_t owed_ = 0;  // the weight of the frames that have arrived since the last acknowledgement

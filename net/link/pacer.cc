@@ -38,6 +38,8 @@ void urgency::age(Time now) {
   }
 }
 
+void urgency::forget_all() { highest_before = highest_now = INT_MIN; }
+
 size_t Pacer::frame_limit() const { return std::bit_floor(window_ / 2); }
 
 void Pacer::on_sent(const void* frame, size_t bytes) {

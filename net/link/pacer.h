@@ -17,6 +17,7 @@ void note(int priority);
 bool outranks(int priority);
 // Forgets a priority ten to twenty seconds after its last use.
 void age(Time now);
+void forget_all();
 }  // namespace urgency
 
 // Bounds the bytes in flight of sends that something more urgent may have to overtake. An urgent frame cannot pass

@@ -4,6 +4,7 @@
 #include <netinet/tcp.h>
 #include <sys/epoll.h>
 
+#include "net/tcp/congestion.h"
 #include "net/tcp/reader.h"
 #include "net/tcp/sockets.h"
 #include "net/tcp/writer.h"
@@ -26,11 +27,6 @@ class TcpRail final : public Rail {
     setsockopt(watch_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
     setsockopt(watch_.get(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &kUnsentLimit, sizeof kUnsentLimit);
     std::optional<IpAddress> peer = peer_address(watch_.get());
-    // Loopback has no congestion, so a system default that paces, such as BBR, only costs time. Reno is always there.
-    constexpr std::string_view kPlainest = "reno";
-    if (peer && peer->is_loopback()) {
-      setsockopt(watch_.get(), IPPROTO_TCP, TCP_CONGESTION, kPlainest.data(), kPlainest.size());
-    }
     description_ = peer ? text("tcp ({})", peer->to_string()) : "tcp";
   }
 
@@ -47,6 +43,7 @@ class TcpRail final : public Rail {
     writer_.push(header, payload);
   }
   void flush() override { poller_.add(writer_); }
+  void on_paced() override { leave_pacing_to_the_link(watch_.get()); }
   void release_memory() override { writer_.release_memory(); }
 
   void close() override {

@@ -3,12 +3,15 @@
 #include <netinet/in.h>
 
 #include "base/error.h"
+#include "net/tcp/congestion.h"
 
 namespace sennit::net::tcp {
 namespace {
 
 Descriptor new_socket(const IpAddress& address) {
-  return Descriptor::from([&] { return socket(address.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
+  auto made = Descriptor::from([&] { return socket(address.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
+  if (made && address.is_loopback()) use_plainest_control(made.get());
+  return made;
 }
 
 bool bind_to(const Descriptor& socket, const IpAddress& address, uint16_t port) {
