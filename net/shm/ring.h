@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "net/frame.h"
+#include "net/shm/copier.h"
 
 // One direction of a shared-memory rail. Headers go through a ring of cells, which hold small payloads too, so that
 // the reader watches the very cache line that brings the message. Larger payloads go through a ring of bytes, each in
@@ -51,7 +52,7 @@ class Ring {
 
   void write(const Header& header, const std::byte* payload) {
     Header& shared = cell().header;
-    if (header.length > 0) copy_payload(payload_of(header), payload, header.length);
+    if (header.length > 0) copier_.copy(payload_of(header), payload, header.length);
     constexpr size_t kMiddle = offsetof(Header, ack);
     std::memcpy(static_cast<void*>(&shared), &header, offsetof(Header, number));
     std::memcpy(&shared.ack, reinterpret_cast<const std::byte*>(&header) + kMiddle, kTail - kMiddle);
@@ -86,18 +87,6 @@ class Ring {
   static constexpr size_t kTail = offsetof(Header, offset);
   static bool is_tiny(const Header& header) { return header.has(kEager) && header.length <= sizeof header - kTail; }
 
-  // A large payload mostly comes from main memory, where four places read side by side arrive sooner than one.
-  static void copy_payload(std::byte* to, const std::byte* from, size_t length) {
-    constexpr size_t kPlaces = 4;
-    constexpr size_t kLine = 64;
-    size_t part = length >= kSmallMessage / 4 ? length / (kPlaces * kLine) * kLine : 0;
-    for (size_t at = 0; at < part; at += kLine) {
-      for (size_t place = 0; place < kPlaces; ++place)
-        std::memcpy(to + place * part + at, from + place * part + at, kLine);
-    }
-    std::memcpy(to + kPlaces * part, from + kPlaces * part, length - kPlaces * part);
-  }
-
   Cell& cell() const { return head_->cells[next_.cell % kCells]; }
 
   uint32_t start_of(size_t length) const {
@@ -120,6 +109,7 @@ class Ring {
   uint32_t size_;
   Position next_;
   Position taken_;  // as the writer last saw it
+  Copier copier_;
 };
 
 }  // namespace sennit::net::shm
