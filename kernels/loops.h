@@ -15,6 +15,8 @@ inline constexpr size_t kLineBytes = 64;
 inline constexpr size_t kShortestBody = 4 * kLineBytes;
 // Hardware prefetchers start slowly and stop at each page's end.
 inline constexpr size_t kPrefetchBytes = 512;
+// Converting small floats fills the processor's window of instructions, so it reads less far ahead by itself.
+inline constexpr size_t kConvertingPrefetchBytes = 2048;
 // More inputs than this, read side by side, would overflow a set of the first-level cache.
 inline constexpr size_t kMostStreams = 8;
 // Of accumulators, on the stack.
@@ -26,8 +28,8 @@ SENNIT_INLINE size_t whole_lines(size_t bytes) { return bytes - bytes % kLineByt
 SENNIT_INLINE const std::byte* advance(const void* base, size_t at) { return static_cast<const std::byte*>(base) + at; }
 
 // Stays inside the range: the lines past it may belong to another core.
-SENNIT_INLINE void prefetch_ahead(const void* const* inputs, size_t input_count, size_t at, size_t end) {
-  for (size_t i = 0; i < input_count; ++i) __builtin_prefetch(advance(inputs[i], lesser(at + kPrefetchBytes, end - 1)));
+SENNIT_INLINE void prefetch(const void* const* inputs, size_t input_count, size_t at, size_t end) {
+  for (size_t i = 0; i < input_count; ++i) __builtin_prefetch(advance(inputs[i], lesser(at, end - 1)));
 }
 
 // Where results go. The loops hold it by value, or each store could alias it and its fields would be read again.
@@ -50,6 +52,7 @@ class Reducer {
  private:
   // copy() is a sum of bytes from one input.
   static constexpr bool kCopies = std::is_same_v<Accumulator, IntegerAccumulator<Isa, uint8_t, ReduceOp::kSum>>;
+  static constexpr bool kConverts = sizeof(Accumulator) > Isa::kBytes;
 
   [[gnu::noinline]] static void long_range(const Job& job) {
     // If no element starts a line, the body is unaligned and cannot stream.
@@ -63,7 +66,12 @@ class Reducer {
       side_by_side(only, 1, sink, begin, end);
     } else if (job.input_count == 2) {
       const void* const pair[] = {job.inputs[0], job.inputs[1]};
-      side_by_side(pair, 2, sink, begin, end);
+      if (sink.streaming && sink.echo == nullptr) {
+        // A loop without the sink's branches keeps more loads in flight.
+        side_by_side(pair, 2, {sink.output, nullptr, sink.divisor, true}, begin, end);
+      } else {
+        side_by_side(pair, 2, sink, begin, end);
+      }
     } else if (job.input_count <= kMostStreams) {
       side_by_side(job.inputs, job.input_count, sink, begin, end);
     } else {
@@ -93,8 +101,9 @@ class Reducer {
   }
 
   SENNIT_INLINE void side_by_side(const void* const* inputs, size_t input_count, Sink sink, size_t begin, size_t end) {
+    const size_t ahead = kConverts && input_count <= 2 ? kConvertingPrefetchBytes : kPrefetchBytes;
     for (size_t line = begin; line < end; line += kLineBytes) {
-      prefetch_ahead(inputs, input_count, line, end);
+      prefetch(inputs, input_count, line + ahead, end);
 #pragma GCC unroll 2
       for (size_t within = 0; within < kLineBytes; within += Isa::kBytes) {
         emit(sink, line + within, accumulate(inputs, input_count, line + within));
@@ -113,7 +122,7 @@ class Reducer {
         const size_t last = lesser(first + kMostStreams, input_count);
         for (size_t v = 0; v < vectors; ++v) {
           const size_t at = base + v * Isa::kBytes;
-          if (v % (kLineBytes / Isa::kBytes) == 0) prefetch_ahead(inputs + first, last - first, at, end);
+          if (v % (kLineBytes / Isa::kBytes) == 0) prefetch(inputs + first, last - first, at + kPrefetchBytes, end);
           Accumulator sum = first == 0 ? accumulate(inputs, 1, at) : tile[v];
           for (size_t i = first == 0 ? 1 : first; i < last; ++i)
             Accumulator::add(sum, load<Raw<Isa>>(advance(inputs[i], at)));
