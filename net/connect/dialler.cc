@@ -26,6 +26,10 @@ bool Dialler::greeting() const {
   return std::ranges::any_of(candidates_, [](const Candidate& c) { return c.attempt && c.attempt->greeted(); });
 }
 
+bool Dialler::awaits_only_rail() const {
+  return !link_->connected() && std::ranges::any_of(attempts_, [](const Attempt& a) { return a.greeted(); });
+}
+
 void Dialler::advance(Time now) {
   while (link_->needs_rail() && now >= next_due_ && !greeting()) {
     if (next_ == candidates_.size()) {

@@ -21,7 +21,8 @@ class Dialler final : private Attempt::Observer {
   void advance(Time now);
   void tick(Time now);
 
-  bool greeting() const;
+  // The link has no rail, and a greeting is out that may already have been welcomed.
+  bool awaits_only_rail() const;
   // The peer has dialled this end, from that address if over TCP.
   void on_answered(const std::optional<IpAddress>& from);
 
@@ -44,6 +45,7 @@ class Dialler final : private Attempt::Observer {
   void on_reached(Attempt& attempt) override;
   void on_ended(Attempt& attempt) override;
 
+  bool greeting() const;
   bool begin_round(Time now);
   void end_search();
   void abandon_others(const Attempt* kept);

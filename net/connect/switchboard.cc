@@ -130,10 +130,10 @@ void Switchboard::answer(Caller& caller, const Greeting& hello) {
   Dialler* dialler = dialler_for(hello);
   if (dialler == nullptr) return reply(Verdict::kGone, {});
   Link& link = *dialler->link();
-  // One stream for both directions lets TCP's own acknowledgements ride on data. The lower id's wins.
-  if (hello.peer_session == 0 && card_.id < hello.card.id && (dialler->greeting() || link.connected())) {
-    return reply(Verdict::kCrossed, {});
-  }
+  // One stream for both directions lets TCP's own acknowledgements ride on data. The lower id's wins, also after
+  // a break, since exactly one end must go on to add the further streams.
+  bool crossed = dialler->awaits_only_rail() || (hello.peer_session == 0 && link.connected());
+  if (crossed && card_.id < hello.card.id) return reply(Verdict::kCrossed, {});
   std::unique_ptr<shm::Segment> memory;
   try {
     if (caller.shared_memory) memory = shm::map_memory(conversation.take_attachment());

@@ -21,6 +21,7 @@ using testing::AllOf;
 using testing::HasSubstr;
 
 constexpr size_t kMiB = size_t{1} << 20;
+constexpr size_t kEveryStream = SIZE_MAX;
 
 // The accepted ends of the pair's TCP streams. The caller holds both locks.
 std::vector<int> streams_of(const Pair& pair) {
@@ -54,6 +55,7 @@ bool cut_streams(const Pair& pair, std::mt19937& random, size_t count) {
   auto first = pair.a->endpoint->lock();
   auto second = pair.b->endpoint->lock();
   std::vector<int> streams = streams_of(pair);
+  if (count == kEveryStream) count = streams.size();
   sockaddr nowhere{.sa_family = AF_UNSPEC, .sa_data = {}};
   std::ranges::shuffle(streams, random);
   return streams.size() >= count && std::ranges::all_of(std::span(streams).first(count), [&](int stream) {
@@ -150,6 +152,28 @@ TEST(Connection, LostStreamsAreReplaced) {
     EXPECT_TRUE(pair.b->gets(pair.b->receive(lost, 8 * kMiB), 8 * kMiB));
   }
   EXPECT_TRUE(comes_to_have_streams(pair, 3));
+}
+
+TEST(Connection, AllStreamsComeBackWhenBothEndsDialAgain) {
+  Settings settings = loopback_settings(TransportChoice::kTcp);
+  settings.tcp_streams = 3;
+  Pair pair(settings);
+  pair.warm_up();
+  std::mt19937 random(1);
+  for (uint32_t round = 1; round <= (sennit::test::full_run() ? 20U : 6U); ++round) {
+    for (int i = 0; i < 3000 && count_streams(pair) < 3; ++i) usleep(10'000);
+    pair.pause();
+    // A dial that comes too late to count as crossed adds a stream, and at worst both ends add theirs.
+    size_t streams = count_streams(pair);
+    ASSERT_THAT(streams, AllOf(testing::Ge(3U), testing::Le(7U))) << "before round " << round;
+    auto& at_a = pair.a->receive(round, 8 * kMiB);
+    auto& at_b = pair.b->receive(round, 8 * kMiB);
+    ASSERT_TRUE(cut_streams(pair, random, kEveryStream));
+    pair.a->send(round, 8 * kMiB);
+    pair.b->send(round, 8 * kMiB);
+    ASSERT_TRUE(pair.a->gets(at_a, 8 * kMiB));
+    ASSERT_TRUE(pair.b->gets(at_b, 8 * kMiB));
+  }
 }
 
 TEST(Connection, TwoStreamsThatBreakTogetherAreBothFenced) {
