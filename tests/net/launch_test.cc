@@ -84,6 +84,16 @@ TEST(Launch, DerivedPortsStayInThePortRange) {
   EXPECT_EQ(places, (std::set<std::string>{"head:65533", "head:65534", "head:65535"}));
 }
 
+TEST(Launch, TheRendezvousCanAlwaysHaveTheLastPortOfTheRange) {
+  for (int master_port = 29500; master_port < 29520; ++master_port) {
+    Launch launch = launch_with(
+        changed(kTorchrun, {{"SENNIT_PORT_RANGE", "40000-40099"}, {"MASTER_PORT", std::to_string(master_port)}}));
+    std::multiset<std::string> places(launch.alternatives.begin(), launch.alternatives.end());
+    places.insert(launch.rendezvous);
+    EXPECT_EQ(places.count("head:40099"), 1U);
+  }
+}
+
 TEST(Launch, OpenMpiUsesTheHostOfMpirun) {
   std::string uri = "76.0;tcp://127.0.0.1,10.1.0.1,172.17.0.1:4000;tcp6://[fd00::1]:4001";
   Variables remote = changed(kMpirun, {{"OMPI_MCA_orte_hnp_uri", uri}, {"OMPI_MCA_orte_local_daemon_uri", "76.1;x"}});
