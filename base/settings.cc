@@ -79,11 +79,11 @@ bool parse_text(std::string_view value, Settings& into) {
 }
 
 constexpr std::array kRows = {
-    SettingRow{"SENNIT_TRANSPORT", "auto, tcp or shm", "auto",
-               "auto uses shared memory within a host and TCP between hosts. shm makes an unreachable peer an error. "
-               "This release has no verbs transport.",
+    SettingRow{"SENNIT_TRANSPORT", "auto, tcp, shm or verbs", "auto",
+               "auto uses shared memory within a host, and between hosts verbs where both have it, else TCP. shm and "
+               "verbs make a peer that cannot be reached that way an error.",
                [](std::string_view v, Settings& s) {
-                 return parse_choice(v, {"auto", "tcp", "shm"}, s.transport);
+                 return parse_choice(v, {"auto", "tcp", "shm", "verbs"}, s.transport);
                }},
     SettingRow{"SENNIT_TIMEOUT", "seconds, from 0.1", "unset",
                "Limits start-up, a peer's silence and the wait for a living but late peer. Unset, these limits are "

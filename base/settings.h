@@ -13,7 +13,8 @@
 
 namespace sennit {
 
-enum class TransportChoice : uint8_t { kAuto, kTcp, kShm };
+enum class TransportChoice : uint8_t { kAuto, kTcp, kShm, kVerbs };
+enum class CollNetChoice : uint8_t { kAuto, kOn, kOff };
 enum class AlgorithmChoice : uint8_t { kAuto, kOneShot, kDirect, kRadix, kRing, kTwoLevel };
 enum class AddressFamily : uint8_t { kAny, kIpv4, kIpv6 };
 enum class PlanChoice : uint8_t { kAuto, kWhole, kSplit, kEqual, kUnequal };
@@ -29,6 +30,24 @@ struct PortRange {
   uint16_t last = 0;
 };
 
+// NCCL's NCCL_IB_* variables.
+struct RdmaSettings {
+  bool disabled = false;
+  std::string devices;
+  std::optional<int> gid_index;
+  AddressFamily family = AddressFamily::kAny;
+  std::string address_range;
+  int roce_version = 2;
+  int routable_gid_index = 1;
+  std::optional<int> partition_index;
+  std::optional<int> service_level;
+  std::optional<int> traffic_class;
+  int timeout = 20;
+  int retries = 7;
+  int queue_pairs = 2;
+  bool relaxed_ordering = true;
+};
+
 // The table in settings.cc documents each field.
 struct Settings {
   TransportChoice transport = TransportChoice::kAuto;
@@ -42,6 +61,8 @@ struct Settings {
   int tcp_streams = 0;      // 0: chosen by the NIC's speed
   int threads = 0;          // 0: chosen by the NICs' speed and the free cores
   int nccl_devices = 1;
+  CollNetChoice collnet = CollNetChoice::kAuto;
+  RdmaSettings rdma;
   std::string rendezvous;
   std::string socket_ifname;
   AddressFamily socket_family = AddressFamily::kAny;

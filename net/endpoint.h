@@ -59,6 +59,10 @@ class Endpoint {
   // The caller will not wait soon, so the background thread takes over now. Call without the lock.
   void hand_over();
 
+  // Pins memory for the transfers that name the result, or that lie within it. The result may outlive the endpoint.
+  // Null for host memory that need not or cannot be pinned; throws for GPU memory that cannot. Call without the lock.
+  std::shared_ptr<Pinned> pin(const LastingMemory& memory);
+
   // Everything below needs the lock.
 
   // Numbers are never reused. After closing, what arrives for the number is dropped, and the peers' transfers that
@@ -93,6 +97,9 @@ class Endpoint {
 
   // Puts what was posted on its way and runs the callbacks that are due.
   void flush();
+
+  // For GPU memory that a message from that link has just landed in. Null if there is nothing to wait for.
+  std::unique_ptr<Flush> flush_gpu_writes(const Link& link, Pinned& memory, const std::byte* address);
 
   // Drives progress, then sleeps, until `done` is true, which a callback must bring about. Releases the lock meanwhile.
   // Returns at the deadline all the same.

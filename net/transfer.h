@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/list.h"
+#include "net/pinned.h"
 
 namespace sennit::net {
 
@@ -33,14 +34,6 @@ struct Signature {
 
 inline constexpr size_t kMaxNoticeBytes = 2048;
 
-// Where a one-sided rail may write: registered memory, as its owner's rail described it.
-struct Window {
-  uint64_t address = 0;
-  uint64_t key = 0;  // 0: none
-
-  explicit operator bool() const { return key != 0; }
-};
-
 // Why a transfer failed.
 struct Failure {
   Error error;
@@ -56,6 +49,11 @@ class Transfer : public ListNode<>, public ListNode<ByKey> {
  public:
   Key key;
   Signature signature;
+
+  // From Endpoint::pin, of memory that holds all of `data`. Required for GPU memory; otherwise it saves a look-up.
+  Pinned* memory = nullptr;
+  // Set at both ends if either's memory may be a GPU's. The message then waits for its grant, however small it is.
+  bool direct = false;
 
   virtual ~Transfer() = default;
   virtual void on_done() = 0;

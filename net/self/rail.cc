@@ -34,9 +34,9 @@ class SelfRail final : public Rail, public Spinner {
 
   Window expose(std::byte* data, uint64_t bytes) override {
     windows_[++last_key_] = {data, bytes};
-    return {.address = 0, .key = last_key_};
+    return {.address = last_key_, .ports = 1};
   }
-  void withdraw(const Window& window) override { windows_.erase(window.key); }
+  void withdraw(const Window& window) override { windows_.erase(window.address); }
 
   void close() override { sink_ = nullptr; }
 
@@ -61,7 +61,7 @@ class SelfRail final : public Rail, public Spinner {
 
   // A window that was withdrawn belongs to a cancelled receive.
   void write(const Window& target, uint64_t offset, std::span<const std::byte> data) {
-    auto found = windows_.find(target.key);
+    auto found = windows_.find(target.address);
     if (found == windows_.end() || data.empty()) return;
     if (offset + data.size() > found->second.size()) fail(Fault::kInternal, "a write would leave its window");
     std::memcpy(found->second.data() + offset, data.data(), data.size());

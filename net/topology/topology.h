@@ -20,6 +20,20 @@ struct Nic {
   bool doubtful = false;  // a bridge, dummy or tunnel with no device behind it: a last resort, not more bandwidth
 };
 
+struct RdmaPort {
+  std::string device;
+  int number = 1;
+  bool infiniband = false;  // else RoCE
+  int speed_mbps = 0;
+  std::string pci_path;  // as for a Nic
+  int numa_node = -1;
+  uint64_t guid = 0;              // equal for the ports of one card
+  bool takes_gpu_memory = false;  // by a peer-memory module or by dma-buf, on a host that has a GPU driver
+  bool takes_dma_buffers = false;
+
+  std::string name() const { return device + ":" + std::to_string(number); }
+};
+
 // What this process can use of its host.
 struct Host {
   std::string name;
@@ -29,11 +43,20 @@ struct Host {
   int cores = 1;            // what the affinity mask and the cgroup's quota allow
   int kernel_cores = 1;     // online in this kernel, whatever the mask
   std::vector<Nic> nics;    // never empty; best first. Has loopback only if it was asked for or is all there is
+
+  // A rank's traffic is striped over the first `own_ports` of these. The others stand by, nearest first.
+  std::vector<RdmaPort> rdma_ports;
+  size_t own_ports = 0;
+  std::string why_no_rdma;  // the cause and the cure, if there are no ports
 };
 
 // Applies NCCL_SOCKET_IFNAME and NCCL_SOCKET_FAMILY. Throws if they match nothing, listing what exists.
+// Also throws if SENNIT_TRANSPORT=verbs and there is no usable RDMA port.
 // Waits up to 10 s if every sound interface that has an address is down.
 Host discover_host(const Settings& settings);
+
+// Puts first the RDMA ports that fall to one of a host's `ranks`. Until then a host's ports are all its own.
+void take_share_of_ports(Host& host, int rank, int ranks);
 
 // Keeps the calling thread on that NUMA node, within the mask it inherited. Does nothing if that leaves no core, or
 // for node -1. Only for sennit's own threads.
