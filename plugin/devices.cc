@@ -11,31 +11,86 @@ constexpr int kUnknownSpeedMbps = 10000;  // what NCCL assumes
 constexpr int kLeastSpeedMbps = 1000;     // below 960 NCCL finds no CollNet graph
 constexpr uint64_t kFirstGuid = 0x73656e6e69740000;
 
-// Bridges, tunnels and veths claim speeds that add nothing, so beside the best NIC only hardware counts.
-std::vector<const net::Nic*> carriers(const net::Host& host) {
-  std::vector<const net::Nic*> nics;
-  for (const net::Nic& nic : host.nics) {
-    if (nics.empty() || !nic.pci_path.empty()) nics.push_back(&nic);
-  }
-  return nics;
+int speed_or_guess(int mbps) { return mbps > 0 ? mbps : kUnknownSpeedMbps; }
+
+std::string name_of(size_t index) { return text("sennit{}", index); }
+
+bool user_turned_gpu_direct_off(const Lookup& lookup) {
+  std::string_view level = value_of(lookup, "NCCL_NET_GDR_LEVEL");
+  return level == "LOC" || (level.starts_with('0') && !switched_on(lookup, "NCCL_NET_GDR_LEVEL", true));
 }
 
-}  // namespace
+// NCCL uses dma-buf only if the CUDA driver can, and else trusts kCudaMemory.
+int pointer_kinds_of(const net::RdmaPort& port) {
+  if (!port.takes_gpu_memory) return abi::kHostMemory;
+  return abi::kHostMemory | (port.takes_dma_buffers ? abi::kDmaBuffer : abi::kCudaMemory);
+}
 
-std::vector<Device> list_devices(const net::Host& host, int count) {
-  std::vector<const net::Nic*> nics = carriers(host);
-  int total_mbps = 0;
-  for (const net::Nic* nic : nics) total_mbps += nic->speed_mbps > 0 ? nic->speed_mbps : kUnknownSpeedMbps;
+std::vector<Device> one_for_each(std::span<const net::RdmaPort> ports) {
+  std::vector<Device> devices;
+  for (const net::RdmaPort& port : ports) {
+    devices.push_back({.name = name_of(devices.size()),
+                       .pci_path = port.pci_path,
+                       .guid = port.guid != 0 ? port.guid : kFirstGuid + devices.size(),
+                       .port = port.number,
+                       .speed_mbps = speed_or_guess(port.speed_mbps),
+                       .pointer_kinds = pointer_kinds_of(port)});
+  }
+  return devices;
+}
 
+// `path_of` gives a device's PCI path.
+std::vector<Device> dividing(int total_mbps, int count, const std::function<std::string(int)>& path_of) {
   std::vector<Device> devices;
   devices.reserve(count);
   for (int index = 0; index < count; ++index) {
-    devices.push_back({.name = text("sennit{}", index),
-                       .pci_path = nics[index % nics.size()]->pci_path,
+    devices.push_back({.name = name_of(index),
+                       .pci_path = path_of(index),
                        .guid = kFirstGuid + index,
                        .speed_mbps = std::max(total_mbps / count, kLeastSpeedMbps)});
   }
   return devices;
+}
+
+std::vector<Device> dividing_ports(const net::Host& host, int count) {
+  int total_mbps = 0;
+  for (const net::RdmaPort& port : host.rdma_ports) total_mbps += speed_or_guess(port.speed_mbps);
+  return dividing(total_mbps, count,
+                  [&](int index) { return host.rdma_ports[index * host.rdma_ports.size() / count].pci_path; });
+}
+
+// Bridges, tunnels and veths claim speeds that add nothing, so beside the best NIC only hardware counts.
+std::vector<Device> dividing_nics(const net::Host& host, int count) {
+  std::vector<std::string> paths;
+  int total_mbps = 0;
+  for (const net::Nic& nic : host.nics) {
+    if (!paths.empty() && nic.pci_path.empty()) continue;
+    paths.push_back(nic.pci_path);
+    total_mbps += speed_or_guess(nic.speed_mbps);
+  }
+  return dividing(total_mbps, count, [&](int index) { return paths.empty() ? "" : paths[index % paths.size()]; });
+}
+
+}  // namespace
+
+Offer choose_offer(std::span<const net::RdmaPort> ports, CollNetChoice collnet, const Lookup& lookup) {
+  bool possible = std::ranges::any_of(ports, &net::RdmaPort::takes_gpu_memory) && !user_turned_gpu_direct_off(lookup);
+  if (collnet == CollNetChoice::kOff) {
+    return {.gpu_direct = possible, .collnet = false, .reason = "CollNet is left out, because SENNIT_COLLNET=off"};
+  }
+  if (!possible) return {};
+  if (collnet == CollNetChoice::kOn) {
+    return {.gives_up_gpu_direct = true,
+            .reason = "GPUDirect is given up for CollNet, which works in host memory, because SENNIT_COLLNET=on"};
+  }
+  return {.gpu_direct = true,
+          .collnet = false,
+          .reason = "CollNet is left out, because it would turn GPUDirect off; SENNIT_COLLNET=on prefers CollNet"};
+}
+
+std::vector<Device> list_devices(const net::Host& host, const Settings& settings, const Lookup& lookup) {
+  if (choose_offer(host.rdma_ports, settings.collnet, lookup).gpu_direct) return one_for_each(host.rdma_ports);
+  return (host.rdma_ports.empty() ? dividing_nics : dividing_ports)(host, settings.nccl_devices);
 }
 
 }  // namespace sennit::plugin

@@ -1,23 +1,40 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "net/topology/topology.h"
+#include "plugin/abi/common.h"
+#include "plugin/policy.h"
 
+// What NCCL is shown. Pure functions.
 namespace sennit::plugin {
 
-// What NCCL is shown. Whichever device it picks, the traffic is striped over all NICs. So the count is a setting and
-// not a property of the host, and hosts with different NICs still agree on it.
+// NCCL takes a device's kinds of memory from CollNet, and sennit's reduces in host memory. So a host gets one or the
+// other.
+struct Offer {
+  bool gpu_direct = false;
+  bool collnet = true;
+  bool gives_up_gpu_direct = false;
+  std::string reason{};  // a sentence for the log; empty where there was nothing to choose
+};
+
+Offer choose_offer(std::span<const net::RdmaPort> ports, CollNetChoice collnet, const Lookup& lookup);
+
 struct Device {
   std::string name;      // never a real interface's, or NCCL would merge the two
   std::string pci_path;  // may be empty
-  uint64_t guid = 0;     // distinct, so that NCCL gives each device a bandwidth budget of its own
+  uint64_t guid = 0;     // devices that are equal in this and `port` share a bandwidth budget
+  int port = 0;
   int speed_mbps = 0;
+  int pointer_kinds = abi::kHostMemory;
 };
 
-// The devices divide the host's speed, and take the PCI paths of its NICs in turn.
-std::vector<Device> list_devices(const net::Host& host, int count);
+// With GPUDirect, one for each RDMA port, since NCCL judges by a GPU's distance from it.
+// Otherwise SENNIT_NCCL_DEVICES of them, so that hosts with different NICs agree on the count. They divide the speed of
+// the RDMA ports, or else of the NICs.
+std::vector<Device> list_devices(const net::Host& host, const Settings& settings, const Lookup& lookup);
 
 }  // namespace sennit::plugin

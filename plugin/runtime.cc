@@ -57,7 +57,7 @@ std::shared_ptr<Runtime> Runtime::current() {
 Runtime::Runtime(Settings settings, net::Host host)
     : settings_(std::move(settings)),
       host_(std::move(host)),
-      devices_(list_devices(host_, settings_.nccl_devices)),
+      devices_(list_devices(host_, settings_, environment)),
       forks_(fork_count()) {}
 
 const Device& Runtime::device(int index) const {

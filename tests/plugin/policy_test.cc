@@ -91,11 +91,17 @@ net::Host host_with(std::initializer_list<std::tuple<const char*, int, const cha
   return host;
 }
 
+std::vector<Device> devices_of(const net::Host& host, int count) {
+  Settings settings;
+  settings.nccl_devices = count;
+  return list_devices(host, settings, lookup_in({}));
+}
+
 const net::Host kTwoNicsAndABridge =
     host_with({{"eth0", 100000, "/pci/a"}, {"eth1", 25000, "/pci/b"}, {"docker0", 10000, ""}});
 
 TEST(Devices, OneStandsForAllHardware) {
-  std::vector<Device> devices = list_devices(kTwoNicsAndABridge, 1);
+  std::vector<Device> devices = devices_of(kTwoNicsAndABridge, 1);
   ASSERT_EQ(devices.size(), 1U);
   EXPECT_EQ(devices[0].name, "sennit0");
   EXPECT_EQ(devices[0].pci_path, "/pci/a");
@@ -106,7 +112,7 @@ TEST(Devices, SeveralDivideTheSpeedAndAlternateBetweenNics) {
   std::set<std::string> names;
   std::set<uint64_t> guids;
   std::vector<std::string> paths;
-  for (const Device& device : list_devices(kTwoNicsAndABridge, 4)) {
+  for (const Device& device : devices_of(kTwoNicsAndABridge, 4)) {
     names.insert(device.name);
     guids.insert(device.guid);
     paths.push_back(device.pci_path);
@@ -118,9 +124,9 @@ TEST(Devices, SeveralDivideTheSpeedAndAlternateBetweenNics) {
 }
 
 TEST(Devices, SpeedIsNeverTooLowForCollNet) {
-  EXPECT_EQ(list_devices(host_with({{"lo", 0, ""}}), 1)[0].speed_mbps, 10000);
-  EXPECT_EQ(list_devices(host_with({{"eth0", 100, "/pci/a"}}), 1)[0].speed_mbps, 1000);
-  EXPECT_EQ(list_devices(host_with({{"eth0", 1000, "/pci/a"}}), 8)[7].speed_mbps, 1000);
+  EXPECT_EQ(devices_of(host_with({{"lo", 0, ""}}), 1)[0].speed_mbps, 10000);
+  EXPECT_EQ(devices_of(host_with({{"eth0", 100, "/pci/a"}}), 1)[0].speed_mbps, 1000);
+  EXPECT_EQ(devices_of(host_with({{"eth0", 1000, "/pci/a"}}), 8)[7].speed_mbps, 1000);
 }
 
 std::vector<uint64_t> shares(const Window& window, size_t element_bytes) {
