@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cctype>
 #include <charconv>
 #include <cstdlib>
 #include <initializer_list>
 
 #include "base/error.h"
+#include "base/hash.h"
+#include "base/rdma_settings.h"
 
 namespace sennit {
 namespace {
@@ -119,6 +122,12 @@ constexpr std::array kRows = {
                "How many devices NCCL is shown. They divide the NICs' speed, and each can give one more GPU a CollNet "
                "head. Must be equal on all ranks.",
                [](std::string_view v, Settings& s) { return parse_within(v, 1, 8, s.nccl_devices); }},
+    SettingRow{"SENNIT_COLLNET", "auto, on or off", "auto",
+               "Whether NCCL is offered sennit's CollNet, which works in host memory. auto leaves it out where it "
+               "would cost GPUDirect; on keeps it and gives up GPUDirect. Must be equal on all hosts.",
+               [](std::string_view v, Settings& s) {
+                 return parse_choice(v, {"auto", "on", "off"}, s.collnet);
+               }},
     SettingRow{"SENNIT_RENDEZVOUS", "HOST:PORT", "from the launcher",
                "Where rank 0 waits for the others. NCCL jobs do not use it.", parse_text<&Settings::rendezvous>},
     SettingRow{"SENNIT_SERVE_GLOO", "0 or 1", "1",
@@ -155,18 +164,35 @@ std::string_view trimmed(std::string_view value) {
   return value.substr(0, value.find_last_not_of(kBlanks) + 1);
 }
 
+// Each group reads the settings anew, and should not repeat what the last one said.
+void log_new_remarks(const Settings& settings) {
+  static std::atomic<uint64_t> last{0};
+  std::string all;
+  for (const Settings::Remark& remark : settings.remarks) all += remark.line;
+  if (last.exchange(stable_hash(all)) == stable_hash(all)) return;
+  for (const Settings::Remark& remark : settings.remarks) log(remark.level, "{}", remark.line);
+}
+
 }  // namespace
 
-std::span<const SettingRow> setting_rows() { return kRows; }
+std::span<const SettingRow> setting_rows() {
+  static const auto* const kAll = [] {
+    auto* rows = new std::vector<SettingRow>(kRows.begin(), kRows.end());
+    rows->insert(rows->end(), rdma_setting_rows().begin(), rdma_setting_rows().end());
+    return rows;
+  }();
+  return *kAll;
+}
 
 Settings parse_settings(const std::function<const char*(const char*)>& lookup) {
   Settings settings;
-  for (const SettingRow& row : kRows) {
+  for (const SettingRow& row : setting_rows()) {
     const char* raw = lookup(row.name.data());
     std::string_view value = trimmed(raw != nullptr ? raw : "");
-    if (!value.empty() && !row.parse(value, settings)) {
-      fail(Fault::kInvalidArgument, "{}='{}' is not valid; use {}", row.name, printable(value), row.values);
-    }
+    if (value.empty() || row.parse(value, settings)) continue;
+    std::string complaint = text("{}='{}' is not valid", row.name, printable(value));
+    if (!row.forgiving) fail(Fault::kInvalidArgument, "{}; use {}", complaint, row.values);
+    settings.remarks.push_back({LogLevel::kWarn, text("{} and is ignored; use {}", complaint, row.values)});
   }
   bool rank_order = settings.algorithm <= AlgorithmChoice::kDirect;
   if (settings.deterministic && !rank_order) {
@@ -180,6 +206,7 @@ Settings parse_settings(const std::function<const char*(const char*)>& lookup) {
 Settings read_settings() {
   Settings settings = parse_settings(environment);
   set_log_level(settings.log_level);
+  log_new_remarks(settings);
   return settings;
 }
 

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -30,7 +31,7 @@ struct PortRange {
   uint16_t last = 0;
 };
 
-// NCCL's NCCL_IB_* variables.
+// NCCL's NCCL_IB_* variables. The table in rdma_settings.cc documents each field.
 struct RdmaSettings {
   bool disabled = false;
   std::string devices;
@@ -73,6 +74,13 @@ struct Settings {
   int verify_steps = 0;
   std::string trace;
 
+  // On values that were ignored or clamped, for read_settings() to log.
+  struct Remark {
+    LogLevel level;
+    std::string line;
+  };
+  std::vector<Remark> remarks;
+
   // How long a peer may be silent, and how long start-up waits for a rank.
   Duration silence_limit() const { return timeout.value_or(std::chrono::seconds(60)); }
   Duration startup_limit() const { return timeout.value_or(std::chrono::seconds(600)); }
@@ -84,6 +92,7 @@ struct SettingRow {
   std::string_view fallback;
   std::string_view meaning;
   bool (*parse)(std::string_view value, Settings& into);
+  bool forgiving = false;  // a bad value is a warning, and counts as unset
 };
 
 std::span<const SettingRow> setting_rows();

@@ -61,14 +61,6 @@ std::string interface_with_device(const std::string& root, const std::string& na
   return "";
 }
 
-// virtio and USB devices lie below the PCI function that carries them.
-std::string nearest_pci_function(std::string device) {
-  for (; !device.empty(); device.erase(device.rfind('/'))) {
-    if (resolve_path(device + "/subsystem").ends_with("/bus/pci")) break;
-  }
-  return device;
-}
-
 void locate(Nic& nic, const std::string& root, const std::string& carrier, const Locality& locality) {
   if (std::optional<Locality::PciPlace> place = locality.find_interface(carrier)) {
     nic.pci_path = resolve_path(root + "/sys/bus/pci/devices/" + place->bus_id);
@@ -76,7 +68,7 @@ void locate(Nic& nic, const std::string& root, const std::string& carrier, const
   }
   if (!nic.pci_path.empty()) return;
   nic.pci_path = nearest_pci_function(resolve_path(folder_of(root, carrier) + "/device"));
-  if (!nic.pci_path.empty()) nic.numa_node = static_cast<int>(read_integer(nic.pci_path + "/numa_node").value_or(-1));
+  if (!nic.pci_path.empty()) nic.numa_node = numa_node_of(nic.pci_path);
 }
 
 Backing backing_of(const InterfaceAddress& entry, const std::string& root) {
@@ -135,7 +127,7 @@ std::string describe(const Candidate& candidate) {
   std::string facts;
   for (const IpAddress& address : nic.addresses) append_listed(facts, address.to_string());
   append_listed(facts, kBackingNames.at(static_cast<size_t>(candidate.backing)));
-  if (!nic.pci_path.empty()) append_listed(facts, "PCI " + nic.pci_path.substr(nic.pci_path.rfind('/') + 1));
+  if (!nic.pci_path.empty()) append_listed(facts, "PCI " + bus_id_of(nic.pci_path));
   if (nic.numa_node >= 0) append_listed(facts, text("NUMA node {}", nic.numa_node));
   if (nic.speed_mbps > 0) append_listed(facts, text("{} Mbit/s", nic.speed_mbps));
   if (candidate.default_route) append_listed(facts, "default route");

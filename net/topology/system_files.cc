@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -53,6 +54,19 @@ std::vector<std::string> list_folder(const std::string& path) {
 std::string resolve_path(const std::string& path) {
   std::array<char, PATH_MAX> resolved{};
   return realpath(path.c_str(), resolved.data()) != nullptr ? resolved.data() : "";
+}
+
+std::string nearest_pci_function(std::string device) {
+  for (; !device.empty(); device.erase(device.rfind('/'))) {
+    if (fnmatch("[0-9a-f]*:[0-9a-f][0-9a-f]:[0-1][0-9a-f].[0-7]", bus_id_of(device).c_str(), 0) == 0) break;
+  }
+  return device;
+}
+
+std::string bus_id_of(const std::string& pci_path) { return pci_path.substr(pci_path.rfind('/') + 1); }
+
+int numa_node_of(const std::string& pci_path) {
+  return static_cast<int>(read_integer(pci_path + "/numa_node").value_or(-1));
 }
 
 }  // namespace sennit::net

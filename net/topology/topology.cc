@@ -8,11 +8,13 @@
 #include <thread>
 #include <utility>
 
+#include "base/error.h"
 #include "base/hash.h"
 #include "net/topology/cores.h"
 #include "net/topology/interfaces.h"
 #include "net/topology/locality.h"
 #include "net/topology/nics.h"
+#include "net/topology/rdma_ports.h"
 #include "net/topology/system_files.h"
 
 namespace sennit::net {
@@ -45,6 +47,19 @@ std::vector<InterfaceAddress> addresses_once_a_link_is_up(const Settings& settin
   }
 }
 
+void add_rdma_ports(Host& host, const Settings& settings) {
+  if (settings.transport == TransportChoice::kTcp || settings.transport == TransportChoice::kShm) {
+    host.why_no_rdma = text("SENNIT_TRANSPORT is {}", settings.transport == TransportChoice::kTcp ? "tcp" : "shm");
+    return;
+  }
+  host.rdma_ports = find_rdma_ports(settings.rdma, host.why_no_rdma);
+  host.own_ports = host.rdma_ports.size();
+  if (host.rdma_ports.empty() && settings.transport == TransportChoice::kVerbs) {
+    fail(Fault::kInvalidArgument, "SENNIT_TRANSPORT=verbs, but {} has no usable RDMA port: {}", printable(host.name),
+         host.why_no_rdma);
+  }
+}
+
 }  // namespace
 
 Host discover_host(const Settings& settings) {
@@ -59,7 +74,16 @@ Host discover_host(const Settings& settings) {
   host.kernel_cores = std::max(mask, static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)));
   std::vector<InterfaceAddress> addresses = select_addresses(addresses_once_a_link_is_up(settings), settings);
   host.nics = rank_nics(addresses, "", Locality::of_this_machine);
+  add_rdma_ports(host, settings);
   return host;
+}
+
+void take_share_of_ports(Host& host, int rank, int ranks) {
+  size_t count = host.rdma_ports.size();
+  if (count == 0 || rank < 0 || rank >= ranks) return;
+  size_t first = rank * count / ranks;
+  host.own_ports = std::max<size_t>((rank + 1) * count / ranks - first, 1);
+  std::rotate(host.rdma_ports.begin(), host.rdma_ports.begin() + first, host.rdma_ports.end());
 }
 
 void bind_thread_near(int numa_node) {
@@ -68,23 +92,6 @@ void bind_thread_near(int numa_node) {
 
 void bind_memory_near(void* address, size_t bytes, int numa_node) {
   if (numa_node >= 0) Locality::of_this_machine().bind_memory(address, bytes, numa_node);
-}
-
-std::vector<std::string> active_rdma_devices(const std::string& root) {
-  // A container sees its host's ports in sysfs, even if it was given no device file to use them by.
-  auto usable = [&](const std::string& file) {
-    return file.starts_with("uverbs") && access(text("{}/dev/infiniband/{}", root, file).c_str(), R_OK | W_OK) == 0;
-  };
-  if (std::ranges::none_of(list_folder(root + "/dev/infiniband"), usable)) return {};
-  std::string devices = root + "/sys/class/infiniband";
-  std::vector<std::string> names = list_folder(devices);
-  std::erase_if(names, [&](const std::string& name) {
-    std::string ports = text("{}/{}/ports", devices, name);
-    return std::ranges::none_of(list_folder(ports), [&](const std::string& port) {
-      return read_line(text("{}/{}/state", ports, port)) == "4: ACTIVE";
-    });
-  });
-  return names;
 }
 
 }  // namespace sennit::net

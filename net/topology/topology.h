@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/settings.h"
@@ -66,7 +67,7 @@ void bind_thread_near(int numa_node);
 void bind_memory_near(void* address, size_t bytes, int numa_node);
 
 // The RDMA devices that have an active port, by name; none if this process may open no verbs device.
-// `root` holds sys/ and dev/; it is empty for the real one.
-std::vector<std::string> active_rdma_devices(const std::string& root = "");
+// `root` holds sys/ and dev/; it is empty for the real one. `selection` is a value of NCCL_IB_HCA.
+std::vector<std::string> active_rdma_devices(const std::string& root = "", std::string_view selection = "");
 
 }  // namespace sennit::net

@@ -76,6 +76,7 @@ TEST(Settings, ABadValueIsRefusedByName) {
       {"SENNIT_BLOCK_SIZE", {"-1", "abc", "63", "1T", "1G"}},
       {"SENNIT_TCP_STREAMS", {"0", "17", "1.5"}},
       {"SENNIT_THREADS", {"0", "4294967297"}},
+      {"SENNIT_COLLNET", {"host"}},
       {"SENNIT_SERVE_GLOO", {"gloo"}},
       {"SENNIT_OVERLAP", {"cuda"}},
       {"SENNIT_PLAN", {"best"}},
@@ -88,6 +89,68 @@ TEST(Settings, ABadValueIsRefusedByName) {
             parsed({{row.first, value}});
           },
           Fault::kInvalidArgument, {text("{}='{}'", row.first, value), "use "}));
+    }
+  }
+}
+
+TEST(Settings, RdmaValuesReachTheirFieldsInNcclsNotation) {
+  Settings settings = parsed({{"SENNIT_COLLNET", "Off"},
+                              {"NCCL_IB_DISABLE", "2"},
+                              {"NCCL_IB_HCA", "^=mlx5_0:1"},
+                              {"NCCL_IB_GID_INDEX", "3"},
+                              {"NCCL_IB_ADDR_FAMILY", "AF_INET6"},
+                              {"NCCL_IB_ADDR_RANGE", "fd00::/8"},
+                              {"NCCL_IB_ROCE_VERSION_NUM", "1"},
+                              {"NCCL_IB_ROUTABLE_FLID_GID_INDEX", "4"},
+                              {"NCCL_IB_PKEY", "0"},
+                              {"NCCL_IB_SL", "+5"},
+                              {"NCCL_IB_TC", "0x6a"},
+                              {"NCCL_IB_TIMEOUT", "022"},
+                              {"NCCL_IB_RETRY_CNT", "6,"},
+                              {"NCCL_IB_QPS_PER_CONNECTION", "16"},
+                              {"NCCL_IB_PCI_RELAXED_ORDERING", "0"}});
+  const RdmaSettings& rdma = settings.rdma;
+  EXPECT_EQ(settings.collnet, CollNetChoice::kOff);
+  EXPECT_EQ(std::tuple(rdma.disabled, rdma.devices, rdma.relaxed_ordering), std::tuple(true, "^=mlx5_0:1", false));
+  EXPECT_EQ(std::tuple(rdma.family, rdma.address_range), std::tuple(AddressFamily::kIpv6, "fd00::/8"));
+  EXPECT_EQ(std::tuple(rdma.gid_index, rdma.roce_version, rdma.routable_gid_index), std::tuple(3, 1, 4));
+  EXPECT_EQ(std::tuple(rdma.partition_index, rdma.service_level, rdma.traffic_class), std::tuple(0, 5, 106));
+  EXPECT_EQ(std::tuple(rdma.timeout, rdma.retries, rdma.queue_pairs), std::tuple(18, 6, 16));
+  EXPECT_TRUE(settings.remarks.empty());
+}
+
+TEST(Settings, MinusOneLeavesAnRdmaNumberUnset) {
+  Settings settings = parsed({{"NCCL_IB_GID_INDEX", "-1"}, {"NCCL_IB_TC", "-1"}, {"NCCL_IB_TIMEOUT", "-1"}});
+  EXPECT_FALSE(settings.rdma.gid_index || settings.rdma.traffic_class);
+  EXPECT_EQ(settings.rdma.timeout, 20);
+  EXPECT_TRUE(settings.remarks.empty());
+}
+
+TEST(Settings, AnRdmaNumberOutOfRangeIsClamped) {
+  Settings settings =
+      parsed({{"NCCL_IB_TIMEOUT", "50"}, {"NCCL_IB_RETRY_CNT", "13"}, {"NCCL_IB_QPS_PER_CONNECTION", "0"}});
+  EXPECT_EQ(std::tuple(settings.rdma.timeout, settings.rdma.retries, settings.rdma.queue_pairs), std::tuple(31, 7, 1));
+  ASSERT_EQ(settings.remarks.size(), 3);
+  EXPECT_EQ(settings.remarks[1].level, LogLevel::kInfo);
+  EXPECT_EQ(settings.remarks[1].line, "NCCL_IB_RETRY_CNT=13 is out of range and counts as 7");
+}
+
+TEST(Settings, ABadRdmaValueIsAWarningByName) {
+  const std::map<std::string, std::vector<std::string>> bad = {
+      {"NCCL_IB_DISABLE", {"true"}},
+      {"NCCL_IB_TIMEOUT", {"long", "99999999999999999999"}},
+      {"NCCL_IB_ADDR_FAMILY", {"ipv6"}},
+      {"NCCL_IB_ADDR_RANGE", {"10.0.0.0", "10.0.0.0/33", "10.0.0/8", "::/129", "/"}},
+      {"NCCL_IB_PCI_RELAXED_ORDERING", {"off"}}};
+  for (const auto& [name, values] : bad) {
+    for (const std::string& value : values) {
+      Settings settings = parsed({{name, value}});
+      const RdmaSettings& rdma = settings.rdma;
+      EXPECT_EQ(std::tuple(rdma.disabled, rdma.timeout, rdma.family, rdma.address_range, rdma.relaxed_ordering),
+                std::tuple(false, 20, AddressFamily::kAny, "", true));
+      ASSERT_EQ(settings.remarks.size(), 1) << value;
+      EXPECT_EQ(settings.remarks[0].level, LogLevel::kWarn);
+      EXPECT_TRUE(settings.remarks[0].line.starts_with(text("{}='{}' is not valid and is ignored", name, value)));
     }
   }
 }
