@@ -34,7 +34,7 @@ void expect_connect_fails(Communicator& communicator, const Listener& listener, 
 }
 
 TEST_P(CollNetProcesses, Case27_MissingMemberFailsEveryMemberAndItselfWhenItComes) {
-  run(ranks(4).with("SENNIT_TIMEOUT=0.5"), [](Rank& rank) {
+  run(ranks(4).with(scaled("SENNIT_TIMEOUT=0.5", "SENNIT_TIMEOUT=4")), [](Rank& rank) {
     Communicator communicator(version());
     int missing = GetParam().layout == Layout::kTcp ? 0 : 3;
     Listener listener = communicator.listen(communicator.coll());
@@ -56,7 +56,7 @@ TEST_P(CollNet, Case27_MemberThatCannotListenFailsEveryMember) {
 }
 
 TEST_P(CollNetProcesses, Case27_DeadMemberFailsEveryMember) {
-  run(ranks(4).with("SENNIT_TIMEOUT=1"), [](Rank& rank) {
+  run(ranks(4).with(scaled("SENNIT_TIMEOUT=1", "SENNIT_TIMEOUT=4")), [](Rank& rank) {
     Communicator communicator(version());
     Listener listener = communicator.listen(communicator.coll());
     std::vector<Handle> handles = rank.gather(listener.handle);
@@ -77,7 +77,7 @@ TEST_P(Heads, Case40_SeveralHeadsOnAHostServeTheirOwnComms) {
     std::vector<Handle> all = rank.gather(listener.handle);
     Member member(communicator, listener, {all[head], all[2 + head], all[4 + head]}, rank.index() / 2);
     Staging staging(member, 2);
-    Chain(staging, 3 * kMiB, head == 0 ? kF32 : kI32).finish();
+    Chain(staging, scaled(3, 1) * kMiB, head == 0 ? kF32 : kI32).finish();
   });
 }
 
@@ -87,13 +87,13 @@ class Trickle {
   explicit Trickle(const Connection& connection) : connection_(connection), buffer_(connection, 200 * kKiB) {}
 
   bool advance() {
-    constexpr size_t kMessages = 20;
+    const size_t messages = scaled(20, 5);
     if (request_ && request_->test()) {
       connection_.finish_message(*request_, buffer_.all(), passed_++);
       request_.reset();
     }
-    if (!request_ && passed_ < kMessages) request_ = connection_.post_message(buffer_.all(), buffer_, passed_);
-    return passed_ == kMessages;
+    if (!request_ && passed_ < messages) request_ = connection_.post_message(buffer_.all(), buffer_, passed_);
+    return passed_ == messages;
   }
 
  private:
@@ -110,8 +110,8 @@ TEST_P(CollNet, Case40_TwoCommsAndNetTrafficShareOneProgressThread) {
     Member second(communicator, rank);
     Staging first_staging(first, 2);
     Staging second_staging(second, 1);
-    Chain floats(first_staging, 4 * kMiB);
-    Chain integers(second_staging, 3 * kMiB, kI64, kMax);
+    Chain floats(first_staging, scaled(4, 1) * kMiB);
+    Chain integers(second_staging, scaled(3, 1) * kMiB, kI64, kMax);
     floats.post();
 
     // NCCL makes connections on first use, in the middle of other traffic. These form a ring.
@@ -145,8 +145,8 @@ TEST_P(CollNet, Case40_CommunicatorsStartInOppositeOrders) {
     std::array<Member, 2> members = {Member(plain, rank), Member(urgent, rank)};
     Staging early_staging(members.at(rank.index() % 2), 2);
     Staging late_staging(members.at(1 - rank.index() % 2), 2);
-    Chain early(early_staging, 6 * kMiB);
-    Chain late(late_staging, 6 * kMiB);
+    Chain early(early_staging, scaled(6, 2) * kMiB);
+    Chain late(late_staging, scaled(6, 2) * kMiB);
     early.post();
     std::jthread progress([&] { EXPECT_EQ(result_of([&] { early.finish(); }), kSuccess); });
     rank.barrier();

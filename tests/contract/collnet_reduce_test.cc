@@ -30,7 +30,9 @@ TEST_P(CollNet, Case28_EveryReductionIsSupportedAndMatchesTheReference) {
           int supported = kStaleInt;
           check("reduceSupport", member.owner->coll().reduce_support(type, op, &supported));
           EXPECT_EQ(supported, 1) << "type " << type << ", reduction " << op;
-          for (size_t bytes : {size_t{1000}, 256 * kKiB}) member.expect_all_reduce(bytes / size_of(type), type, op);
+          for (size_t bytes : {size_t{1000}, scaled(256, 40) * kKiB}) {
+            member.expect_all_reduce(bytes / size_of(type), type, op);
+          }
         });
       }));
 }
@@ -43,7 +45,7 @@ TEST_P(CollNet, Case29_EveryMemberGetsTheSameBits) {
         for_each_reduction([&](Type type, Op op) {
           awkward_values(type, member.index()).fill(send.all(), 0);
           uint64_t digest = 0;
-          for (size_t bytes : {size_t{1000}, 32 * kKiB, 256 * kKiB}) {
+          for (size_t bytes : {size_t{1000}, scaled(32, 4) * kKiB, scaled(256, 40) * kKiB}) {
             Bytes result = receive.part(0, bytes);
             noise().fill(result, member.index());
             member.all_reduce(send.part(0, bytes), result, type, op, send.region(), receive.region()).wait();
@@ -56,15 +58,15 @@ TEST_P(CollNet, Case29_EveryMemberGetsTheSameBits) {
 
 TEST_P(CollNet, Case30_CallsUseAnyOfTheStagingAreasRegistrations) {
   run(ranks(4), with_member(version(), [](Rank&, Member& member) {
-        constexpr size_t kChannels = 64;
-        Staging staging(member, kChannels);
+        const size_t channels = scaled(64, 4);
+        Staging staging(member, channels);
         Reference values = member.reference();
-        for (size_t channel = 0; channel < kChannels; ++channel) {
+        for (size_t channel = 0; channel < channels; ++channel) {
           Bytes send(staging.slot(false, channel, channel), 4 * kKiB);
           Bytes receive(staging.slot(true, channel, channel), 4 * kKiB);
           values.input.fill(send, 4 * channel);
           void* send_region = staging.region(false, channel);
-          void* receive_region = staging.region(true, (channel + member.index()) % kChannels);
+          void* receive_region = staging.region(true, (channel + member.index()) % channels);
           member.all_reduce(send, receive, kF32, kSum, send_region, receive_region).wait();
           values.result.expect(receive, 4 * channel, "the result on channel " + std::to_string(channel));
         }
@@ -78,11 +80,11 @@ TEST_P(CollNet, Case30_CallsUseAnyOfTheStagingAreasRegistrations) {
 // Twelve channels make two groups, and so two sizes of call.
 TEST_P(CollNet, Case31_ReplaysNcclsChainPattern) {
   run(ranks(GetParam().layout == Layout::kMixed ? 4 : 3), with_member(version(), [](Rank&, Member& member) {
-        for (size_t channels : {1, 2, 8, 12, 64}) {
+        for (size_t channels : scaled<std::vector<size_t>>({1, 2, 8, 12, 64}, {1, 2, 9})) {
           Staging staging(member, channels);
           Chain(staging, 4).finish();
           Chain(staging, kMiB).finish();
-          Chain(staging, (heavy() || channels == 64 ? 25 : 5) * kMiB).finish();
+          Chain(staging, (heavy() || channels == 64 ? 25 : scaled(5, 3)) * kMiB).finish();
           if (heavy()) Chain(staging, 256 * kMiB).finish();
         }
       }));
@@ -128,7 +130,7 @@ TEST_P(CollNet, Case34_PaddingLeavesRealElementsExact) {
         Staging staging(member, 2);
         for_each_reduction([&](Type type, Op op) {
           if (!is_float(type)) return;
-          for (size_t count : {1, 1001, 33001}) Chain(staging, count * size_of(type), type, op).finish();
+          for (size_t count : {1, 1001, scaled(33001, 9001)}) Chain(staging, count * size_of(type), type, op).finish();
         });
       }));
 }
@@ -158,11 +160,11 @@ TEST_P(CollNet, Case35_OneMemberRunsAheadOrLagsBehind) {
 
 TEST_P(CollNet, Case36_TypeReductionAndSizeChangeBetweenCollectives) {
   run(ranks(4), with_member(version(), [](Rank&, Member& member) {
-        Staging staging(member, 12);
-        for (uint64_t round = 0; round < (heavy() ? 200 : 24); ++round) {
+        Staging staging(member, scaled(12, 3));
+        for (uint64_t round = 0; round < (heavy() ? 200 : scaled(24U, 12U)); ++round) {
           auto type = static_cast<Type>(round * 5 % kTypes);
           auto op = static_cast<Op>(mix(round, 0) % kOps);
-          size_t most_bytes = size_t{8} << mix(round, 1) % 20;
+          size_t most_bytes = size_t{8} << mix(round, 1) % scaled(20, 18);
           Chain(staging, (mix(round, 2) % (most_bytes / size_of(type)) + 1) * size_of(type), type, op).finish();
         }
       }));
@@ -170,7 +172,7 @@ TEST_P(CollNet, Case36_TypeReductionAndSizeChangeBetweenCollectives) {
 
 TEST_P(CollNet, Case37_InPlaceCallsAndAwkwardCountsWork) {
   run(ranks(5), with_member(version(), [](Rank&, Member& member) {
-        for (size_t count : {1, 2, 4, 5, 6, 1023, 65537, 300001}) {
+        for (size_t count : {1, 2, 4, 5, 6, 1023, 65537, scaled(300001, 70001)}) {
           for (bool in_place : {false, true}) {
             member.expect_all_reduce(count, kBf16, kSum, in_place);
             member.expect_all_reduce(count, kI64, kProd, in_place);

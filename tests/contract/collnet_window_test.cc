@@ -93,7 +93,7 @@ TEST_P(CollNetWindows, Case39_AllGatherFillsAnyWindow) {
   run(ranks(kMembers), [](Rank& rank) {
     Communicator communicator(version());
     Member member(communicator, rank);
-    for (size_t block_bytes : {7, 4099, 700001}) expect_all_gathers(member, block_bytes);
+    for (size_t block_bytes : {7, 4099, scaled(700001, 200001)}) expect_all_gathers(member, block_bytes);
   });
 }
 
@@ -101,7 +101,7 @@ TEST_P(CollNetWindows, Case39_ReduceScatterReducesAnyWindow) {
   run(ranks(kMembers), [](Rank& rank) {
     Communicator communicator(version());
     Member member(communicator, rank);
-    for (size_t block_count : {7, 4099, 100003}) {
+    for (size_t block_count : {7, 4099, scaled(100003, 20011)}) {
       expect_reduce_scatters(member, block_count, kF32, kSum);
       expect_reduce_scatters(member, block_count, kF16, kMax);
       expect_reduce_scatters(member, block_count, kU64, kProd);

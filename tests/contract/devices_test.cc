@@ -56,7 +56,7 @@ void expect_in_range(const DeviceTable& table, int index, const Properties& devi
   constexpr int kLeastSpeedForCollNet = 960;
   constexpr size_t kMostBytes = size_t{1} << 40;
   EXPECT_FALSE(device.name.empty() || device.name == "lo") << "NCCL merges devices of equal names, its own included";
-  EXPECT_TRUE(device.pci_path.empty()) << "loopback is not on a PCI bus";
+  EXPECT_TRUE(over_verbs() || device.pci_path.empty()) << "loopback is not on a PCI bus";
   EXPECT_TRUE((device.memories & kHostMemory) != 0 && device.memories < 8) << device.memories;
   EXPECT_TRUE((device.memories & kDmaBufMemory) == 0 || table.has_reg_mr_dma_buf());
   EXPECT_GE(device.speed, kLeastSpeedForCollNet);
@@ -136,6 +136,9 @@ TEST_P(Devices, Case05_ContextsEndInAnyOrder) {
   });
 }
 
+// Where verbs is demanded and NCCL would fall back to another net, sennit fails its connections instead of its init.
+Job with_bad(const std::string& setting) { return scaled(Job(), Job().with("NCCL_NET=sennit")).with(setting); }
+
 void expect_init_fails(int version) {
   Library library;
   NetTable net(library, version);
@@ -159,7 +162,7 @@ TEST_P(Devices, Case06_InitFailsCleanlyWithoutADevice) {
     EXPECT_EQ(communicator.coll().finalize(nullptr), kSuccess);
     expect_everything_works(communicator);
   };
-  run_alone(body, Job().with("NCCL_SOCKET_IFNAME=no-such-nic7"));
+  run_alone(body, with_bad("NCCL_SOCKET_IFNAME=no-such-nic7"));
 }
 
 TEST_P(Devices, Case46_OutsideTextReachesTheLoggerAsText) {
@@ -168,7 +171,7 @@ TEST_P(Devices, Case46_OutsideTextReachesTheLoggerAsText) {
       expect_init_fails(version());
       EXPECT_TRUE(logged("%s%n%d{}"));
     };
-    run_alone(body, Job().with(std::string(variable) + "=%s%n%d{}"));
+    run_alone(body, with_bad(std::string(variable) + "=%s%n%d{}"));
   }
 }
 

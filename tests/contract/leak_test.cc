@@ -99,7 +99,7 @@ void expect_no_leak(Rank& rank, bool finalizes, int cycles, const std::function<
 
 TEST_P(Net, Case07_LoadingAndUnloadingLeaksNothing) {
   run(ranks(2).with(kExactHeap), [](Rank& rank) {
-    expect_no_leak(rank, version() >= kFirstNetWithContexts, heavy() ? 100 : 10, [&] {
+    expect_no_leak(rank, version() >= kFirstNetWithContexts, heavy() ? 100 : scaled(10, 4), [&] {
       Communicator communicator(version());
       Connection(communicator, rank).pass_message(100 * kKiB);
       Member(communicator, rank).expect_all_reduce(1000);
@@ -122,7 +122,7 @@ void abandon_connections(Communicator& communicator, Rank& rank) {
 
 TEST_P(Finalize, Case25_TheLastFinalizeReclaimsWhatWasAbandoned) {
   run(ranks(2).with(kExactHeap), [](Rank& rank) {
-    expect_no_leak(rank, true, heavy() ? 100 : 10, [&] {
+    expect_no_leak(rank, true, heavy() ? 100 : scaled(10, 4), [&] {
       Communicator communicator(version());
       abandon_connections(communicator, rank);
     });
@@ -133,7 +133,7 @@ TEST_P(Finalize, Case25_FinalizeReclaimsItsOwnWhileOthersGoOn) {
   run(ranks(2).with(kExactHeap), [](Rank& rank) {
     Communicator lasting(version(), 1);
     Connection connection(lasting, rank);
-    expect_no_leak(rank, false, heavy() ? 100 : 10, [&] {
+    expect_no_leak(rank, false, heavy() ? 100 : scaled(10, 4), [&] {
       Communicator aborted(version(), 2);
       abandon_connections(aborted, rank);
       connection.pass_message(100);

@@ -60,7 +60,8 @@ class Stream {
 
 TEST_P(Net, Case13_SizesArriveIntact) {
   run(ranks(2), with_connection(version(), [](Rank&, Connection& connection) {
-        for (size_t size : {size_t{0}, size_t{1}, size_t{4095}, 64 * kKiB, kMiB, (heavy() ? 1024 : 17) * kMiB}) {
+        for (size_t size :
+             {size_t{0}, size_t{1}, size_t{4095}, 64 * kKiB, kMiB, (heavy() ? 1024 : scaled(17, 3)) * kMiB}) {
           connection.pass_message(size, size);
         }
       }));
@@ -121,7 +122,7 @@ TEST_P(Net, Case16_AllRequestsAreOpenAtOnceAndOnlyTheOldestIsTested) {
   run(ranks(2), with_connection(version(), [](Rank& rank, Connection& connection) {
         size_t max_recvs = list_devices(*connection.table).at(0).max_recvs;
         size_t depth = kMostRequests * (connection.sends() ? max_recvs : 1);
-        size_t total = 4 * kMostRequests * max_recvs;
+        size_t total = scaled(4, 2) * kMostRequests * max_recvs;
         Stream stream(connection, depth);
         stream.post(depth);
         rank.barrier();
@@ -190,7 +191,7 @@ TEST_P(Net, Case19_OptionalCompletionAndNullArgumentsAreAccepted) {
 
 TEST_P(Net, Case21_ReceiverFinishesWhileTheSenderMakesNoCall) {
   run(ranks(2), with_connection(version(), [](Rank& rank, Connection& connection) {
-        for (size_t size : {size_t{1}, 30 * kKiB, 8 * kMiB}) {
+        for (size_t size : {size_t{1}, 30 * kKiB, scaled(8, 2) * kMiB}) {
           RegisteredBuffer buffer(connection, size);
           if (!connection.sends()) std::this_thread::sleep_for(20ms);
           Request request = connection.post_message(buffer.all(), buffer, size);
@@ -225,7 +226,7 @@ TEST_P(Net, Case22_RegistrationRunsDuringTraffic) {
           }
         });
         stream.post(7);
-        for (int message = 0; message < 200; ++message) {
+        for (int message = 0; message < scaled(200, 40); ++message) {
           eventually("a round of registrations", [&] { return rounds > message / 8; });
           stream.post(1);
           stream.finish(1);

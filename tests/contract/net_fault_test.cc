@@ -7,7 +7,7 @@ namespace contract {
 namespace {
 
 // Too large to be copied aside, so a send of it stays open until the peer takes it.
-constexpr size_t kLarge = 8 * kMiB;
+const size_t kLarge = scaled(8, 2) * kMiB;
 
 // Passes messages until a call fails, and returns its error.
 int pass_until_failure(const Connection& connection, const RegisteredBuffer& buffer) {
@@ -47,7 +47,7 @@ TEST_P(NetProcesses, Case23_KilledPeerGivesAnErrorAndNoSignal) {
 
 // A host that loses power closes no socket. A stopped process looks the same.
 TEST_P(NetProcesses, Case23_SilentPeerGivesAnErrorAtTheTimeout) {
-  run(ranks(2).with("SENNIT_TIMEOUT=1.5"), [](Rank& rank) {
+  run(ranks(2).with(scaled("SENNIT_TIMEOUT=1.5", "SENNIT_TIMEOUT=8")), [](Rank& rank) {
     Communicator communicator(version());
     Connection connection(communicator, rank);
     connection.pass_message(1000);

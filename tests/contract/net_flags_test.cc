@@ -68,7 +68,7 @@ TEST_P(Net, Case20_NoFlagIsVisibleBeforeItsData) {
       Communicator communicator(version());
       Connection connection(communicator, rank);
       for (const Protocol& protocol : {kLl, kLl128}) {
-        pass_flagged_messages(connection, protocol, heavy() ? 500 : 30, marked);
+        pass_flagged_messages(connection, protocol, heavy() ? 500 : scaled(30, 5), marked);
       }
     });
   }

@@ -19,7 +19,7 @@ namespace contract {
 namespace {
 
 constexpr const char* kRoleVariable = "CONTRACT_ROLE";  // "JOB PROCESS BOARD-DESCRIPTOR"
-constexpr auto kJobLimit = 4 * kPatience;
+const auto kJobLimit = 4 * kPatience;
 constexpr auto kGraceAfterFailure = 1s;
 
 // A file in memory.
@@ -56,17 +56,19 @@ std::unique_ptr<Board, Unmap> map_board(int descriptor) {
   return std::unique_ptr<Board, Unmap>(static_cast<Board*>(address));
 }
 
-// Of the caller's settings for NCCL, sennit and GoogleTest, only the log level is passed on.
+// Of the caller's settings for NCCL, sennit and GoogleTest, only the log level and the choice of RDMA ports are
+// passed on.
 std::vector<std::string> environment_of(const Job& job) {
   std::map<std::string, std::string> by_name;
   auto add = [&](const std::string& entry) { by_name[entry.substr(0, entry.find('='))] = entry; };
   for (char** next = environ; *next != nullptr; ++next) {
     std::string entry = *next;
     bool ours = entry.starts_with("NCCL_") || entry.starts_with("SENNIT_") || entry.starts_with("GTEST_");
-    if (!ours || entry.starts_with("SENNIT_LOG=")) add(entry);
+    if (!ours || entry.starts_with("SENNIT_LOG=") || (over_verbs() && entry.starts_with("NCCL_IB_"))) add(entry);
   }
   add("NCCL_SOCKET_IFNAME=lo");
-  add("NCCL_IB_DISABLE=1");
+  add(over_verbs() ? "SENNIT_TRANSPORT=verbs" : "NCCL_IB_DISABLE=1");
+  if (over_verbs()) add("SENNIT_COLLNET=on");  // the ports may take GPU memory
   for (const std::string& setting : job.settings) add(setting);
   std::vector<std::string> entries;
   entries.reserve(by_name.size());

@@ -10,8 +10,10 @@ using enum Layout;
 
 // The quick run takes the sample. The full run takes the sample's layouts on the oldest and newest version, and TCP
 // and shared memory on the others: both for cases that move data, and in turn for those that mostly wait.
-auto variants(const std::vector<Variant>& sample, int oldest = kOldestNet, bool in_turn = false) {
-  if (!full_run()) return testing::ValuesIn(sample);
+// Over verbs those two layouts are one, and only the full run takes all of the sample.
+auto variants(std::vector<Variant> sample, int oldest = kOldestNet, bool in_turn = false) {
+  if (over_verbs() && !full_run()) std::erase_if(sample, [](Variant variant) { return variant.layout == kShm; });
+  if (over_verbs() || !full_run()) return testing::ValuesIn(sample);
   std::vector<Variant> all;
   for (int version = oldest; version <= kNewestNet; ++version) {
     for (auto [sampled, layout] : sample) {
@@ -24,6 +26,8 @@ auto variants(const std::vector<Variant>& sample, int oldest = kOldestNet, bool 
 
 auto versions(int oldest, int newest) { return testing::Range(oldest, newest + 1); }
 
+auto net_versions() { return testing::Range(kOldestNet, kNewestNet + 1, scaled(1, kNewestNet - kOldestNet)); }
+
 std::string version_name(const testing::TestParamInfo<int>& info) { return "v" + std::to_string(info.param); }
 
 const testing::PrintToStringParamName kVariantName;
@@ -32,7 +36,8 @@ const testing::PrintToStringParamName kVariantName;
 
 void PrintTo(const Variant& variant, std::ostream* out) {
   constexpr std::array<const char*, 4> kNames = {"tcp", "shm", "one_process", "mixed"};
-  *out << 'v' << variant.version << '_' << kNames.at(static_cast<size_t>(variant.layout));
+  bool verbs = over_verbs() && variant.layout <= kShm;
+  *out << 'v' << variant.version << '_' << (verbs ? "verbs" : kNames.at(static_cast<size_t>(variant.layout)));
 }
 
 Job VariantCase::ranks(int count) {
@@ -42,20 +47,21 @@ Job VariantCase::ranks(int count) {
   for (int rank = 0; rank < count; ++rank) {
     job.places.push_back(layout == kMixed ? kMixedPlaces.at(rank) : Place{layout == kOneProcess ? 0 : rank, 0});
   }
-  if (layout > kShm) return job;
+  if (layout > kShm || over_verbs()) return job;
   return job.with(layout == kTcp ? "SENNIT_TRANSPORT=tcp" : "SENNIT_TRANSPORT=shm");
 }
 
 bool VariantCase::heavy() {
-  return full_run() && GetParam().layout <= kShm && (version() == kOldestNet || version() == kNewestNet);
+  return full_run() && !over_verbs() && GetParam().layout <= kShm &&
+         (version() == kOldestNet || version() == kNewestNet);
 }
 
-INSTANTIATE_TEST_SUITE_P(, Devices, versions(kOldestNet, kNewestNet), version_name);
+INSTANTIATE_TEST_SUITE_P(, Devices, net_versions(), version_name);
 INSTANTIATE_TEST_SUITE_P(, Env, versions(1, 2), version_name);
 INSTANTIATE_TEST_SUITE_P(, Tuner, versions(2, 6), version_name);
 INSTANTIATE_TEST_SUITE_P(, TunerV6, versions(6, 6), version_name);
 INSTANTIATE_TEST_SUITE_P(, Profiler, versions(4, 6), version_name);
-INSTANTIATE_TEST_SUITE_P(, Heads, versions(kOldestNet, kNewestNet), version_name);
+INSTANTIATE_TEST_SUITE_P(, Heads, net_versions(), version_name);
 
 INSTANTIATE_TEST_SUITE_P(, Net, variants({{12, kTcp}, {6, kShm}, {10, kOneProcess}}), kVariantName);
 INSTANTIATE_TEST_SUITE_P(, NetProcesses, variants({{9, kTcp}, {12, kShm}}, kOldestNet, true), kVariantName);

@@ -5,14 +5,16 @@
 #include <string>
 #include <thread>
 
+#include "tests/contract/rig/verbs.h"
+
 namespace contract {
 
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 // The deadline of any one wait. It is shorter than the 60 s after which sennit gives up on a silent peer, so a call
-// that wrongly waits for its peer cannot pass by timing out.
-inline constexpr auto kPatience = 45s;
+// that wrongly waits for its peer cannot pass by timing out. An emulated machine needs longer.
+inline const auto kPatience = scaled(45s, 180s);
 
 // Fails the test and carries on.
 void report(const std::string& failure);
