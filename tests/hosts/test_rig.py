@@ -1,6 +1,7 @@
 """The rig itself, since the other tests and the benchmarks rest on it."""
 
 import fcntl
+import re
 import sys
 
 # Host 1 prints the seconds that host 0 takes to answer the given bytes.
@@ -45,6 +46,12 @@ def test_nothing_outlives_a_run_that_hits_its_limit(cluster):
 def test_a_link_is_no_faster_than_its_rate(cluster):
     done = cluster.rig("--count", "2", "--rate", "20mbit", "--", sys.executable, "-c", ROUND_TRIP, "1500000")
     assert float(done.stdout) > (1_500_000 - 2**18) * 8 / 20e6
+
+
+def test_each_nic_may_have_a_rate_of_its_own(cluster):
+    done = cluster.rig("--count", "1", "--nics", "2", "--rate", "1gbit,20mbit", "--", "tc", "qdisc")
+    assert re.findall(r"dev (eth.) .* rate (\S+)", done.stdout) == [("eth0", "1Gbit"), ("eth1", "20Mbit")]
+    assert "as many as --nics" in cluster.rig("--count", "1", "--rate", "1gbit,20mbit", "--", "true").stderr
 
 
 def test_a_round_trip_is_delayed_four_times(cluster):
