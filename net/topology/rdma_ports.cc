@@ -128,6 +128,7 @@ class Survey {
       port.speed_mbps = state.speed_mbps;
       port.takes_gpu_memory = gpu.peer_memory || gpu.dma_buffers;
       port.takes_dma_buffers = gpu.dma_buffers;
+      port.takes_peer_memory = gpu.peer_memory;
       log(LogLevel::kInfo, "RDMA port {}", describe(port, address));
       ports_.push_back(port);
     } catch (const Error& error) {

@@ -31,6 +31,7 @@ struct RdmaPort {
   uint64_t guid = 0;              // equal for the ports of one card
   bool takes_gpu_memory = false;  // by a peer-memory module or by dma-buf, on a host that has a GPU driver
   bool takes_dma_buffers = false;
+  bool takes_peer_memory = false;
 
   std::string name() const { return device + ":" + std::to_string(number); }
 };
