@@ -8,6 +8,7 @@ namespace sennit::cli {
 struct RunOptions {
   bool no_plugin = false;
   bool no_collnet = false;
+  bool verbs = false;
   bool no_backend = false;
   bool no_overlap = false;
   bool overlap_cuda = false;
