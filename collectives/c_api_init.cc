@@ -42,7 +42,10 @@ Settings valid_settings() {
 }
 
 std::shared_ptr<Engine> new_engine(const Settings& settings) {
-  return std::make_shared<Engine>(settings, net::discover_host(settings));
+  net::Host host = net::discover_host(settings);
+  net::LocalPlace place = net::local_place();
+  net::take_ports_of_rank(host, place.rank, place.size);
+  return std::make_shared<Engine>(settings, std::move(host));
 }
 
 // The engine of the groups that share one. It lasts as long as any of them.

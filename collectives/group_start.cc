@@ -1,5 +1,6 @@
 // How groups are formed. Every shared decision later rests on what the members exchange here.
 #include <algorithm>
+#include <map>
 #include <numeric>
 
 #include "base/log.h"
@@ -16,6 +17,8 @@ struct Introduction {
   uint64_t block_size = 0;
   int32_t kernel_cores = 0;
   int32_t speed_mbps = 0;
+  int32_t own_rdma_mbps = 0;   // of the ports that it stripes over
+  int32_t host_rdma_mbps = 0;  // of all its host's ports
   int32_t radix = 0;
   AlgorithmChoice algorithm = AlgorithmChoice::kAuto;
   uint8_t deterministic = 0;
@@ -23,6 +26,12 @@ struct Introduction {
   uint8_t loopback_only = 0;
 };
 static_assert(std::has_unique_object_representations_v<Introduction>);
+
+int speed_of(std::span<const net::RdmaPort> ports) {
+  int speed = 0;
+  for (const net::RdmaPort& port : ports) speed += port.speed_mbps;
+  return speed;
+}
 
 Introduction introduce(const net::Endpoint& endpoint) {
   const Settings& settings = endpoint.settings();
@@ -34,6 +43,8 @@ Introduction introduce(const net::Endpoint& endpoint) {
           .block_size = settings.block_size,
           .kernel_cores = host.kernel_cores,
           .speed_mbps = speed,
+          .own_rdma_mbps = speed_of(std::span(host.rdma_ports).first(host.own_ports)),
+          .host_rdma_mbps = speed_of(host.rdma_ports),
           .radix = settings.radix,
           .algorithm = settings.algorithm,
           .deterministic = static_cast<uint8_t>(settings.deterministic),
@@ -57,10 +68,15 @@ void require_same_settings(const std::vector<Introduction>& all) {
 }
 
 Cluster cluster_of(const std::vector<Introduction>& all) {
+  // Plans reckon with a host's speed, which over verbs is that of the ports that its members use between them.
+  bool verbs = std::ranges::all_of(all, [](const Introduction& one) { return one.own_rdma_mbps > 0; });
+  std::map<uint64_t, int64_t> used_mbps;
+  for (const Introduction& one : all) used_mbps[one.host_id] += one.own_rdma_mbps;
   Cluster cluster;
   for (const Introduction& one : all) {
-    cluster.members.push_back({one.host_id, one.kernel_id, std::max(one.kernel_cores, 1), one.speed_mbps,
-                               one.shares_memory != 0, one.loopback_only != 0});
+    auto rdma_mbps = static_cast<int32_t>(std::min<int64_t>(used_mbps[one.host_id], one.host_rdma_mbps));
+    cluster.members.push_back({one.host_id, one.kernel_id, std::max(one.kernel_cores, 1),
+                               verbs ? rdma_mbps : one.speed_mbps, one.shares_memory != 0, one.loopback_only != 0});
   }
   cluster.deterministic = all[0].deterministic != 0;
   cluster.algorithm = all[0].algorithm;

@@ -211,7 +211,37 @@ std::vector<int> choose_ports(const Variables& variables, const Launch& launch, 
   return ports;
 }
 
+// This node's entry in a list such as "4(x2),3", which says that two nodes have four tasks and a third has three.
+std::optional<int64_t> slurm_local_size(const Variables& variables) {
+  int64_t node = parse_integer(variables["SLURM_NODEID"]).value_or(0);
+  for (const std::string& entry : split(variables[kSlurm.local_size], ",")) {
+    std::vector<std::string> numbers = split(entry, "(x)");
+    std::optional<int64_t> nodes = numbers.size() == 2 ? parse_integer(numbers[1]) : 1;
+    if (numbers.empty() || !nodes || *nodes < 1) break;
+    if (node < *nodes) return parse_integer(numbers[0]);
+    node -= *nodes;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
+
+LocalPlace local_place(const std::function<const char*(const char*)>& lookup) {
+  Variables variables(lookup);
+  const char* job_rank = nullptr;  // the variable of the innermost launcher
+  for (const Launcher& launcher : kLaunchers) {
+    if (job_rank == nullptr && variables.has(launcher.rank)) job_rank = launcher.rank;
+    // An outer launcher may answer for an inner one that says too little, if both count the same processes.
+    if (job_rank != nullptr && variables[launcher.rank] != variables[job_rank]) continue;
+    std::optional<int64_t> rank = parse_integer(variables[launcher.local_rank]);
+    std::optional<int64_t> size =
+        &launcher == &kSlurm ? slurm_local_size(variables) : parse_integer(variables[launcher.local_size]);
+    if (rank && size && *rank >= 0 && *rank < *size && *size <= kMostLocalRanks) {
+      return {static_cast<int>(*rank), static_cast<int>(*size)};
+    }
+  }
+  return {};
+}
 
 Launch launch_from_environment(const Settings& settings, const std::function<const char*(const char*)>& lookup) {
   Variables variables(lookup);

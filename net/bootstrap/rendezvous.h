@@ -27,6 +27,19 @@ struct Launch {
 Launch launch_from_environment(const Settings& settings,
                                const std::function<const char*(const char*)>& lookup = environment);
 
+// A process's place among those of its host.
+struct LocalPlace {
+  int rank = 0;
+  int size = 1;
+
+  bool operator==(const LocalPlace&) const = default;
+};
+
+inline constexpr int kMostLocalRanks = 1024;
+
+// From the same launchers' variables. Alone on its host, if they are missing or make no sense.
+LocalPlace local_place(const std::function<const char*(const char*)>& lookup = environment);
+
 // Blocks until every rank has called it, and returns all contributions in rank order; they have equal sizes.
 // Throws on every rank that came, naming those that did not, after the start-up limit.
 std::vector<std::byte> rendezvous(const Launch& launch, const Settings& settings, std::span<const std::byte> mine);

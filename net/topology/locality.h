@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
 #include <optional>
 #include <string>
+
+#include "net/topology/hwloc_map.h"
+#include "net/topology/machine.h"
 
 namespace sennit::net {
 
@@ -12,8 +14,8 @@ namespace sennit::net {
 class Locality {
  public:
   struct Source {
-    std::string library = "libhwloc.so.15";
-    std::string xml_file;  // describes this machine in place of discovery
+    std::string library = HwlocMap::kLibrary;
+    std::string xml;  // describes this machine in place of discovery
   };
 
   struct PciPlace {
@@ -22,20 +24,18 @@ class Locality {
   };
 
   explicit Locality(const Source& source);
-  Locality(const Locality&) = delete;
-  Locality& operator=(const Locality&) = delete;
-  ~Locality();
 
   // Loaded on first use, and kept until the process ends.
   static const Locality& of_this_machine();
 
+  const Machine& machine() const { return machine_; }
   std::optional<PciPlace> find_interface(const std::string& name) const;
   void bind_thread(int numa_node) const;
   void bind_memory(void* address, size_t bytes, int numa_node) const;
 
  private:
-  class Hwloc;
-  std::unique_ptr<Hwloc> hwloc_;
+  std::optional<HwlocMap> hwloc_;
+  Machine machine_;
 };
 
 }  // namespace sennit::net

@@ -10,10 +10,12 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/split.h"
 #include "net/topology/cores.h"
 #include "net/topology/interfaces.h"
 #include "net/topology/locality.h"
 #include "net/topology/nics.h"
+#include "net/topology/placement.h"
 #include "net/topology/rdma_ports.h"
 #include "net/topology/system_files.h"
 
@@ -60,6 +62,12 @@ void add_rdma_ports(Host& host, const Settings& settings) {
   }
 }
 
+// hwloc is not loaded for ports that are off the PCI bus.
+Machine machine_around(const Host& host) {
+  bool located = std::ranges::any_of(host.rdma_ports, [](const RdmaPort& port) { return !port.pci_path.empty(); });
+  return located ? Locality::of_this_machine().machine() : Machine{};
+}
+
 }  // namespace
 
 Host discover_host(const Settings& settings) {
@@ -78,12 +86,21 @@ Host discover_host(const Settings& settings) {
   return host;
 }
 
-void take_share_of_ports(Host& host, int rank, int ranks) {
-  size_t count = host.rdma_ports.size();
-  if (count == 0 || rank < 0 || rank >= ranks) return;
-  size_t first = rank * count / ranks;
-  host.own_ports = std::max<size_t>((rank + 1) * count / ranks - first, 1);
-  std::rotate(host.rdma_ports.begin(), host.rdma_ports.begin() + first, host.rdma_ports.end());
+void take_ports_of_rank(Host& host, int rank, int ranks) {
+  if (host.rdma_ports.size() < 2 || rank < 0 || rank >= ranks) return;
+  Machine machine = machine_around(host);
+  std::vector<Seat> seats = seat_ranks(machine, ranks, environment("CUDA_VISIBLE_DEVICES"));
+  apply_share(host, place_ranks(machine, host.rdma_ports, seats)[rank]);
+  std::string own;
+  for (const RdmaPort& port : std::span(host.rdma_ports).first(host.own_ports)) {
+    append_listed(own, text("{} ({})", port.name(), name_of(seats[rank].distance_to(machine.locate(port)))));
+  }
+  log(LogLevel::kInfo, "local rank {} of {} takes the RDMA ports {}", rank, ranks, own);
+}
+
+void take_share_of_ports(Host& host, int index, int count) {
+  if (host.rdma_ports.size() < 2 || index < 0 || index >= count) return;
+  apply_share(host, even_share(machine_around(host), host.rdma_ports, index, count));
 }
 
 void bind_thread_near(int numa_node) {

@@ -57,8 +57,13 @@ struct Host {
 // Waits up to 10 s if every sound interface that has an address is down.
 Host discover_host(const Settings& settings);
 
-// Puts first the RDMA ports that fall to one of a host's `ranks`. Until then a host's ports are all its own.
-void take_share_of_ports(Host& host, int rank, int ranks);
+// Until one of these two is called, once, a host's RDMA ports are all its own. Both put the own ports first.
+// The ports that are nearest to one of a host's `ranks`, by its GPU or its NUMA nodes, with the load spread evenly.
+void take_ports_of_rank(Host& host, int rank, int ranks);
+
+// One of `count` even runs of the ports, for NCCL's devices, which all processes of a host must see alike whatever
+// their GPUs. With as many shares as ports, share i is port i.
+void take_share_of_ports(Host& host, int index, int count);
 
 // Keeps the calling thread on that NUMA node, within the mask it inherited. Does nothing if that leaves no core, or
 // for node -1. Only for sennit's own threads.

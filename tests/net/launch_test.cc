@@ -177,5 +177,20 @@ TEST(Launch, NamesMissingVariables) {
   }
 }
 
+TEST(Launch, TheLocalPlaceComesFromTheInnermostLauncherThatKnowsIt) {
+  auto place = [](const Variables& variables) { return local_place(test::lookup_in(variables)); };
+  Variables srun = changed(kSrun, {{"SLURM_STEP_TASKS_PER_NODE", "4(x2),3"}, {"SLURM_NODEID", "1"}});
+  EXPECT_EQ(place(kTorchrun), (LocalPlace{1, 4}));
+  EXPECT_EQ(place(changed(srun, kMpirun)), (LocalPlace{1, 2}));
+  EXPECT_EQ(place(srun), (LocalPlace{2, 4}));
+  EXPECT_EQ(place(changed(srun, {{"SLURM_NODEID", "2"}})), (LocalPlace{2, 3}));
+  EXPECT_EQ(place(changed(srun, {{"RANK", "2"}})), (LocalPlace{2, 4})) << "a script that copies srun's rank";
+  for (const Variables& unknown :
+       {Variables{}, kPlain, changed(srun, kPlain), changed(srun, {{"SLURM_NODEID", "3"}}),
+        changed(kTorchrun, {{"LOCAL_RANK", "4"}}), changed(kTorchrun, {{"LOCAL_WORLD_SIZE", "many"}})}) {
+    EXPECT_EQ(place(unknown), LocalPlace{});
+  }
+}
+
 }  // namespace
 }  // namespace sennit::net

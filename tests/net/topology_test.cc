@@ -77,13 +77,13 @@ cpu_set_t own_mask() {
 }
 
 // A made-up machine: proc/, sys/ and hwloc's description of it.
-class Machine : public testing::Test {
+class MadeUpHost : public testing::Test {
  protected:
-  Machine() {
+  MadeUpHost() {
     std::string pattern = fs::temp_directory_path() / "sennit-machine-XXXXXX";
     root_ = fs::canonical(mkdtemp(pattern.data()));
   }
-  ~Machine() override { fs::remove_all(root_); }
+  ~MadeUpHost() override { fs::remove_all(root_); }
 
   void write(const std::string& path, const std::string& content) const {
     fs::create_directories(fs::path(root_ + path).parent_path());
@@ -114,7 +114,7 @@ class Machine : public testing::Test {
   }
 
   // Node 0 has core 0 and node 1 has core 1, with the interface "fast" at 0000:3b:00.0 beside it.
-  Locality::Source two_nodes() const {
+  static Locality::Source two_nodes() {
     auto sets = [](int bits) {
       return text(R"(cpuset="0x{0}" complete_cpuset="0x{0}" nodeset="0x{0}" complete_nodeset="0x{0}")", bits);
     };
@@ -125,11 +125,10 @@ class Machine : public testing::Test {
     };
     const char* card = R"(<object type="PCIDev" pci_busid="0000:3b:00.0" pci_type="0200 [15b3:101b] [15b3:0007] 00">)"
                        R"(<object type="OSDev" name="fast" osdev_type="2"/></object>)";
-    write("/machine.xml", text("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<!DOCTYPE topology SYSTEM \"hwloc2.dtd\">\n"
-                               R"(<topology version="2.0"><object type="Machine" os_index="0" {} allowed_cpuset="0x3" )"
-                               R"(allowed_nodeset="0x3">{}{}</object></topology>)",
-                               sets(3), package(0, ""), package(1, card)));
-    return {.xml_file = root_ + "/machine.xml"};
+    return {.xml = text("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<!DOCTYPE topology SYSTEM \"hwloc2.dtd\">\n"
+                        R"(<topology version="2.0"><object type="Machine" os_index="0" {} allowed_cpuset="0x3" )"
+                        R"(allowed_nodeset="0x3">{}{}</object></topology>)",
+                        sets(3), package(0, ""), package(1, card))};
   }
 
   std::vector<Nic> ranked(const std::vector<InterfaceAddress>& addresses,
@@ -147,7 +146,7 @@ class Machine : public testing::Test {
   std::string root_;
 };
 
-TEST_F(Machine, RanksByEvidenceWhateverTheNames) {
+TEST_F(MadeUpHost, RanksByEvidenceWhateverTheNames) {
   add_card("docker0", 100'000, "0000:3b:00.0", 0);
   add_card("office", 1000, "0000:02:00.0", 0);
   add_virtual("pod", 10'000);
@@ -165,7 +164,7 @@ TEST_F(Machine, RanksByEvidenceWhateverTheNames) {
   EXPECT_TRUE(nics.back().loopback);
 }
 
-TEST_F(Machine, ADefaultRouteOfEitherFamilyBreaksTies) {
+TEST_F(MadeUpHost, ADefaultRouteOfEitherFamilyBreaksTies) {
   std::vector addresses = {entry("a", "10.0.0.1"), entry("b", "10.0.1.1")};
   EXPECT_EQ(names(ranked(addresses)), "a b");
   write("/proc/net/ipv6_route", "fd00 40 0 00 0 100 1 0 1 a\n0 00 0 00 fe80 400 1 0 3 b");
@@ -175,7 +174,7 @@ TEST_F(Machine, ADefaultRouteOfEitherFamilyBreaksTies) {
   EXPECT_EQ(names(ranked(addresses)), "b a");
 }
 
-TEST_F(Machine, WaitsOnlyForASoundInterfaceThatHasNoSubstitute) {
+TEST_F(MadeUpHost, WaitsOnlyForASoundInterfaceThatHasNoSubstitute) {
   write("/sys/class/net/bridge/bridge/stp_state", "0");
   InterfaceAddress down = entry("a", "10.0.0.1", IFF_UP);
   auto awaited = [&](const std::vector<InterfaceAddress>& all) { return interface_to_wait_for(all, root_); };
@@ -184,7 +183,7 @@ TEST_F(Machine, WaitsOnlyForASoundInterfaceThatHasNoSubstitute) {
   EXPECT_EQ(awaited({entry("bridge", "10.0.1.1", IFF_UP)}), "");
 }
 
-TEST_F(Machine, FindsTheDeviceBelowVlansBondsAndVirtioWithoutHwloc) {
+TEST_F(MadeUpHost, FindsTheDeviceBelowVlansBondsAndVirtioWithoutHwloc) {
   std::string bonded = add_card("port", 25'000, "0000:3b:00.1", 1);
   std::string virtio = add_card("guest", -1, "0000:00:03.0", -1, "/virtio2");
   add_virtual("bond", 50'000, "port");
@@ -195,14 +194,14 @@ TEST_F(Machine, FindsTheDeviceBelowVlansBondsAndVirtioWithoutHwloc) {
   EXPECT_EQ(std::tuple(nics[1].pci_path, nics[1].numa_node, nics[1].speed_mbps), std::tuple(virtio, -1, 0));
 }
 
-TEST_F(Machine, TakesThePlaceOfANicFromHwloc) {
+TEST_F(MadeUpHost, TakesThePlaceOfANicFromHwloc) {
   std::string path = add_card("fast", 100'000, "0000:3b:00.0", -1);
   Nic nic = ranked({entry("fast", "10.0.0.1")}, two_nodes()).at(0);
   EXPECT_EQ(nic.pci_path, path);
   EXPECT_EQ(nic.numa_node, 1);
 }
 
-TEST_F(Machine, BindsAThreadOnlyWithinItsMask) {
+TEST_F(MadeUpHost, BindsAThreadOnlyWithinItsMask) {
   cpu_set_t inherited = own_mask();
   if (!CPU_ISSET(0, &inherited) || !CPU_ISSET(1, &inherited)) GTEST_SKIP() << "needs cores 0 and 1";
   Locality locality(two_nodes());
@@ -218,7 +217,7 @@ TEST_F(Machine, BindsAThreadOnlyWithinItsMask) {
   EXPECT_TRUE(CPU_EQUAL(&inherited, &after));
 }
 
-TEST_F(Machine, PrefersANodeForMemoryWithoutInsisting) {
+TEST_F(MadeUpHost, PrefersANodeForMemoryWithoutInsisting) {
   size_t page = getpagesize();
   void* memory = mmap(nullptr, page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   Locality(two_nodes()).bind_memory(memory, page, 0);
@@ -230,7 +229,7 @@ TEST_F(Machine, PrefersANodeForMemoryWithoutInsisting) {
   EXPECT_NE(policy, MPOL_BIND);
 }
 
-TEST_F(Machine, TheTightestQuotaOfACgroupV2AndItsAncestorsCounts) {
+TEST_F(MadeUpHost, TheTightestQuotaOfACgroupV2AndItsAncestorsCounts) {
   write("/proc/self/mountinfo", "30 23 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw");
   write("/proc/self/cgroup", "0::/pod/task");
   write("/sys/fs/cgroup/pod/task/cpu.max", "max 100000");
@@ -241,7 +240,7 @@ TEST_F(Machine, TheTightestQuotaOfACgroupV2AndItsAncestorsCounts) {
   EXPECT_EQ(cores_in_quota(root_), 1);
 }
 
-TEST_F(Machine, ReadsACgroupV1ThatIsMountedFromItsMiddle) {
+TEST_F(MadeUpHost, ReadsACgroupV1ThatIsMountedFromItsMiddle) {
   write("/proc/self/mountinfo",
         "40 23 0:33 /docker/f0 /sys/fs/cgroup/cpuset ro - cgroup cgroup rw,cpuset\n"
         "41 23 0:34 /docker/f0 /sys/fs/cgroup/cpu,cpuacct ro - cgroup cgroup rw,cpu,cpuacct");
@@ -253,7 +252,7 @@ TEST_F(Machine, ReadsACgroupV1ThatIsMountedFromItsMiddle) {
   EXPECT_EQ(cores_in_quota(root_), 4);
 }
 
-TEST_F(Machine, ListsRdmaDevicesWithAnActivePort) {
+TEST_F(MadeUpHost, ListsRdmaDevicesWithAnActivePort) {
   EXPECT_TRUE(active_rdma_devices(root_).empty());
   write("/sys/class/infiniband/mlx5_0/ports/1/state", "1: DOWN");
   write("/sys/class/infiniband/mlx5_1/ports/1/state", "2: INIT");
@@ -262,6 +261,8 @@ TEST_F(Machine, ListsRdmaDevicesWithAnActivePort) {
   EXPECT_TRUE(active_rdma_devices(root_).empty()) << "a container without the device files cannot use the port";
   write("/dev/infiniband/uverbs1", "");
   EXPECT_EQ(active_rdma_devices(root_), std::vector<std::string>{"mlx5_1"});
+  EXPECT_EQ(active_rdma_devices(root_, "mlx5_1:2"), std::vector<std::string>{"mlx5_1"});
+  EXPECT_TRUE(active_rdma_devices(root_, "mlx5_0,mlx5_1:1").empty());
 }
 
 TEST(Host, DescribesThisMachineAndLeavesTheMaskAlone) {
