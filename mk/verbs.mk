@@ -10,3 +10,7 @@ $(FAKE_VERBS): $(call objects_of,$(call sources_in,tests/fake_verbs))
 .PHONY: fake-verbs
 fake-verbs: $(FAKE_VERBS)
 run-tests: fake-verbs
+
+$(eval $(call suite,verbs,$(call objects_of,tests/net/transport_test.cc) $(NET_OBJECTS) | $(FAKE_VERBS)))
+$(BUILD)/tests/verbs_test: LIBS += $(LINK_FAKE_VERBS)
+test-programs: $(BUILD)/tests/verbs_test

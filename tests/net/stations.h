@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <cstdlib>
 #include <deque>
 #include <functional>
 #include <optional>
@@ -12,6 +13,11 @@
 #include "net/endpoint.h"
 
 namespace sennit::net::test {
+
+// With TEST_VERBS set, the conformance suite runs over the host's own RDMA ports, which may be emulated and slow.
+inline bool over_real_verbs() { return std::getenv("TEST_VERBS") != nullptr; }
+
+inline Time deadline() { return Clock::now() + std::chrono::seconds(over_real_verbs() ? 180 : 60); }
 
 inline Settings loopback_settings(TransportChoice transport) {
   Settings settings;
@@ -112,7 +118,7 @@ class Station final : public Mailbox {
 
   // Drives progress until the condition, checked under the lock, holds. False after a generous deadline.
   bool eventually(const std::function<bool()>& condition) const {
-    for (Time end = Clock::now() + std::chrono::seconds(60); Clock::now() < end; std::this_thread::yield()) {
+    for (Time end = deadline(); Clock::now() < end; std::this_thread::yield()) {
       endpoint->poll();
       auto lock = endpoint->lock();
       if (condition()) return true;

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "tests/net/stations.h"
+#include "tests/net/transports.h"
 #include "tests/support/effort.h"
 
 namespace sennit::net::test {
@@ -15,17 +16,13 @@ using testing::HasSubstr;
 
 constexpr size_t kMiB = size_t{1} << 20;
 
-struct Transport {
-  const char* name;
-  const char* description;
-  TransportChoice choice;
-  int streams;
-  bool one_endpoint;
-};
+// Emulated RDMA moves about 25 MB/s.
+size_t large_size(size_t mebibytes, size_t if_emulated) { return (over_real_verbs() ? if_emulated : mebibytes) * kMiB; }
 
 Settings settings_of(const Transport& transport) {
   Settings settings = loopback_settings(transport.choice);
   settings.tcp_streams = settings.threads = transport.streams;
+  settings.rdma.devices = transport.rdma_devices;
   return settings;
 }
 
@@ -117,36 +114,36 @@ TEST_P(Conformance, ASenderCannotRunFarAheadAndItsStalledMessagesBlockNoOther) {
 
 TEST_P(Conformance, AnUrgentMessageOvertakesALargeOneInMidTransfer) {
   pair.warm_up();
-  constexpr size_t kLarge = 64 * kMiB;
+  const size_t size = large_size(64, 24);
   uint64_t large_had = 0;
-  auto& large = b.receive(1, kLarge);
+  auto& large = b.receive(1, size);
   auto& urgent = b.receive(2, kMiB, [&](auto& transfer) { transfer.then = [&] { large_had = large.bytes_moved(); }; });
   // The urgent one is posted when a lowly message has had its turn among the large one's frames, so that no timing
   // decides it.
   b.receive(3, 100'000);
   pair.pause(1);
   {
-    std::vector<std::byte> bytes = pattern(kLarge, 1);
+    std::vector<std::byte> bytes = pattern(size, 1);
     auto lock = a.endpoint->lock();
     a.queue(3, pattern(100'000, 3), -1).then = [&] { a.queue(2, pattern(kMiB, 2), 1); };
     a.queue(1, std::move(bytes));
     a.endpoint->flush();
   }
   EXPECT_TRUE(b.gets(urgent, kMiB));
-  EXPECT_TRUE(b.gets(large, kLarge));
+  EXPECT_TRUE(b.gets(large, size));
   EXPECT_GT(large_had, 0U);
-  EXPECT_LT(large_had, kLarge);
+  EXPECT_LT(large_had, size);
 }
 
 TEST_P(Conformance, ALowPriorityIsNotStarved) {
   pair.warm_up();
-  constexpr size_t kLarge = 32 * kMiB;
+  const size_t size = large_size(32, 16);
   uint64_t urgent_had = 0;
-  auto& urgent = b.receive(1, kLarge);
+  auto& urgent = b.receive(1, size);
   auto& low = b.receive(2, 1000, [&](auto& transfer) { transfer.then = [&] { urgent_had = urgent.bytes_moved(); }; });
   pair.pause(1);
   {
-    std::vector<std::byte> bytes = pattern(kLarge, 1);
+    std::vector<std::byte> bytes = pattern(size, 1);
     auto lock = a.endpoint->lock();
     a.queue(4, pattern(100'000, 4), 5);
     a.queue(2, pattern(1000, 2), -5);
@@ -154,9 +151,9 @@ TEST_P(Conformance, ALowPriorityIsNotStarved) {
     a.endpoint->flush();
   }
   EXPECT_TRUE(b.gets(low, 1000));
-  EXPECT_TRUE(b.gets(urgent, kLarge));
+  EXPECT_TRUE(b.gets(urgent, size));
   EXPECT_GT(urgent_had, 0U);
-  EXPECT_LT(urgent_had, kLarge);
+  EXPECT_LT(urgent_had, size);
 }
 
 TEST_P(Conformance, AMessageLongerThanItsReceiveFailsItAndWritesNothing) {
@@ -182,9 +179,10 @@ TEST_P(Conformance, DifferentSignaturesFailTheReceiveWithTheSenders) {
 
 TEST_P(Conformance, CancelledTransfersLeaveTheirMemoryAloneAndTheLinkInOrder) {
   pair.warm_up();
+  const size_t size = large_size(16, 6);
   for (uint32_t id = 1; id <= 6; ++id) {
-    auto& receive = b.receive(id, 16 * kMiB);
-    auto& send = a.send(id, 16 * kMiB);
+    auto& receive = b.receive(id, size);
+    auto& send = a.send(id, size);
     ASSERT_TRUE(b.eventually([&] { return receive.bytes_moved() > 0; }));
     // Freed memory shows any later use to the sanitizers, and as a fault.
     auto cancel = [](Station& station, auto& transfer) {
@@ -232,7 +230,8 @@ TEST_P(Conformance, TransfersEndWithNobodyDrivingThem) {
   std::atomic<bool> arrived = false;
   auto& receive = b.receive(1, 8 * kMiB, [&](auto& transfer) { transfer.then = [&] { arrived = true; }; });
   a.send(1, 8 * kMiB);
-  for (int i = 0; i < 6000 && !arrived; ++i) std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  for (Time end = deadline(); Clock::now() < end && !arrived;)
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
   EXPECT_TRUE(arrived);
   EXPECT_TRUE(b.gets(receive, 8 * kMiB));
 }
@@ -259,11 +258,7 @@ TEST_P(Conformance, SeveralThreadsWaitOnOneEndpoint) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Transports, Conformance,
-                         testing::Values(Transport{"Tcp", "tcp", TransportChoice::kTcp, 1, false},
-                                         Transport{"TcpStreams", "tcp", TransportChoice::kTcp, 4, false},
-                                         Transport{"Shm", "shared memory", TransportChoice::kAuto, 1, false},
-                                         Transport{"Self", "its own memory", TransportChoice::kAuto, 1, true}),
+INSTANTIATE_TEST_SUITE_P(Transports, Conformance, testing::ValuesIn(transports()),
                          [](const auto& test) { return test.param.name; });
 
 }  // namespace
