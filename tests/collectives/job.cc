@@ -132,6 +132,13 @@ class Job {
   bool broken_ = false;
 };
 
+bool over_verbs() { return std::getenv("TEST_VERBS") != nullptr; }
+
+std::vector<const char*> tested_transports() {
+  if (over_verbs()) return {"verbs"};
+  return {"tcp", "shm"};
+}
+
 std::chrono::seconds patience() { return std::chrono::seconds(full_run() ? 240 : 60); }
 
 bool eventually(const std::function<bool()>& condition) {

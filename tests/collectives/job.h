@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "sennit.h"
 #include "tests/support/variables.h"
@@ -73,6 +74,10 @@ testing::AssertionResult mentions(std::string_view message, Words words);
 // Whether a call ended with `expected`, and this thread's last error has all the words.
 testing::AssertionResult fails_with(sennit_status status, sennit_status expected, Words words = {});
 
+// With TEST_VERBS=1 the suites run over verbs alone, as tests/soft_roce has them do, and NCCL_IB_* reaches the ranks.
+bool over_verbs();
+std::vector<const char*> tested_transports();
+
 // A suite that runs once for each value of SENNIT_TRANSPORT.
 class OverTransport : public testing::TestWithParam<const char*> {
  protected:
@@ -80,6 +85,6 @@ class OverTransport : public testing::TestWithParam<const char*> {
 };
 
 #define INSTANTIATE_OVER_TRANSPORTS(suite) \
-  INSTANTIATE_TEST_SUITE_P(, suite, testing::Values("tcp", "shm"), [](const auto& each) { return each.param; })
+  INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(tested_transports()), [](const auto& each) { return each.param; })
 
 }  // namespace sennit::test

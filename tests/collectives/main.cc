@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "base/settings.h"
+#include "tests/collectives/job.h"
 #include "tests/collectives/script.h"
 
 int main(int count, char** arguments) {
@@ -10,7 +11,8 @@ int main(int count, char** arguments) {
   if (count > 1 && arguments[1] == test::kScriptFlag) return test::run_script(std::span(arguments, count).subspan(2));
 
   for (const SettingRow& row : setting_rows()) {
-    if (row.name != "SENNIT_LOG") unsetenv(std::string(row.name).c_str());
+    bool kept = row.name == "SENNIT_LOG" || (test::over_verbs() && row.name.starts_with("NCCL_IB_"));
+    if (!kept) unsetenv(std::string(row.name).c_str());
   }
   setenv("NCCL_SOCKET_IFNAME", "lo", 1);
   testing::InitGoogleTest(&count, arguments);

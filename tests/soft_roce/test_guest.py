@@ -11,7 +11,7 @@ PING_PONG = """
 ping_pong() {
   ibv_rc_pingpong --ib-dev rxe0 --gid-idx $1 --iters 100 --size 4096 --events --chk &
   until grep -q ':4853 ' /proc/net/tcp*; do sleep 0.1; done
-  ibv_rc_pingpong --ib-dev rxe1 --gid-idx $1 --iters 100 --size 4096 --events --chk 127.0.0.1
+  ibv_rc_pingpong --ib-dev ${2:-rxe1} --gid-idx $1 --iters 100 --size 4096 --events --chk 127.0.0.1
   wait $!
 }
 """
@@ -55,6 +55,11 @@ def test_verbs_cross_the_pair_over_ipv6(guest):
     addresses = "ip address add fd77::1/64 dev ve0; ip address add fd77::2/64 dev ve1"
     case = guest.run(PING_PONG + f"{addresses}; sleep 1; ping_pong 2")
     assert min(case.counter(end, "tx_bytes") for end in ("ve0", "ve1")) > 100 * 4096
+
+
+def test_a_hairpin_takes_a_devices_own_packets_over_the_pair_for_one_case(guest):
+    assert guest.run(PING_PONG + "hairpin; ping_pong 1 rxe0").counter("ve0", "tx_bytes") > 200 * 4096
+    assert guest.run(PING_PONG + "ping_pong 1 rxe0").counter("ve0", "tx_bytes") < 4096
 
 
 def test_each_rank_is_a_host_with_the_devices_of_its_side(guest):
