@@ -15,7 +15,10 @@ constexpr Duration kTickPeriod = std::chrono::milliseconds(100);
 constexpr Duration kLingerLimit = std::chrono::seconds(5);
 
 Duration tick_period(const Settings& settings) { return std::min(kTickPeriod, settings.silence_limit() / 10); }
-int home_node(const Host& host) { return host.nics.empty() ? -1 : host.nics.front().numa_node; }
+int home_node(const Host& host) {
+  if (!host.rdma_ports.empty()) return host.rdma_ports.front().numa_node;
+  return host.nics.empty() ? -1 : host.nics.front().numa_node;
+}
 
 [[noreturn]] void fail_in_child() {
   fail(Fault::kInvalidArgument, "a forked child cannot use its parent's connections; start a group of its own");
@@ -58,7 +61,7 @@ class Endpoint::Core final : public Driven {
     Duration elapsed = std::min(now - last_tick_, 2 * tick_period_);
     last_tick_ = now;
     urgency::age(now);
-    switchboard.tick(now);
+    switchboard.tick(now, elapsed);
     for_each_link([&](Link& link) { link.tick(elapsed); });
     for_each_link([&](Link& link) { report_unmatched(link); });
     std::vector<uint32_t> numbers;
@@ -204,6 +207,18 @@ void Endpoint::poll() {
 void Endpoint::hand_over() {
   if (inherited()) fail_in_child();
   core_->driver.hand_over();
+}
+
+std::shared_ptr<Pinned> Endpoint::pin(const LastingMemory& memory) {
+  if (inherited()) fail_in_child();
+  if (verbs::Fabric* fabric = core_->switchboard.fabric()) return fabric->memory().pin_lasting(memory);
+  if (!memory.on_gpu) return nullptr;
+  fail(Fault::kSystem, "GPU memory needs RDMA, and this rank has none: {}", core_->switchboard.why_no_fabric());
+}
+
+std::unique_ptr<Flush> Endpoint::flush_gpu_writes(const Link& link, Pinned& memory, const std::byte* address) {
+  verbs::Fabric* fabric = core_->switchboard.fabric();
+  return fabric != nullptr && memory.on_gpu() ? fabric->flush(link.ports(true), memory, address) : nullptr;
 }
 
 uint32_t Endpoint::open(Mailbox& mailbox) {

@@ -11,17 +11,21 @@ namespace sennit::net {
 static_assert(std::endian::native == std::endian::little, "the wire is little-endian");
 
 // Changes with any layout or meaning on the wire, schedules included.
-inline constexpr uint16_t kWireVersion = 1;
+inline constexpr uint16_t kWireVersion = 2;
 
 // A message up to this size is copied when sent, and its receive grants nothing ahead. Every rail carries it whole.
 inline constexpr size_t kSmallMessage = size_t{64} << 10;
 inline constexpr size_t kMaxFramePayload = size_t{1} << 20;
+// The most that one RDMA write carries. An urgent frame waits behind a few of these.
+inline constexpr size_t kMaxPlacedPayload = size_t{512} << 10;
 
 enum class Kind : uint8_t {
   kData = 1,  // `length` bytes at `offset` of a message of `total` bytes
   kAsk,       // the sender has a message of `total` bytes, and neither credit nor a grant for it
   kGrant,     // a receive of `total` bytes is posted; the payload is a Window, if there is one
   kRevoke,    // the message crossed its grant, which is void
+  kWithdraw,  // the receive was cancelled, and its window must not be written
+  kRailTalk,  // the payload is for the link's RailMaker
   kNotice,    // the payload is for the mailbox `to`
   kProbe,     // is the mailbox `to` still open?
   kClosed,    // the mailbox `from` is not
@@ -30,10 +34,13 @@ enum class Kind : uint8_t {
   kGoodbye,   // the endpoint is closing in good order
 };
 
-inline constexpr uint8_t kEager = 1;   // a whole message, sent against credit
-inline constexpr uint8_t kAsked = 2;   // an ask for this message was sent, and may still be on its way
-inline constexpr uint8_t kAckNow = 4;  // the sender is waiting for the acknowledgement
-inline constexpr uint8_t kPlaced = 8;  // the payload was written into the granted window, and does not follow
+inline constexpr uint8_t kEager = 1;     // a whole message, sent against credit
+inline constexpr uint8_t kAsked = 2;     // an ask for this message was sent, and may still be on its way
+inline constexpr uint8_t kAckNow = 4;    // the sender is waiting for the acknowledgement
+inline constexpr uint8_t kPlaced = 8;    // the payload was written into the granted window, and does not follow
+inline constexpr uint8_t kVoid = 16;     // stands in for a numbered frame whose transfer was cancelled
+inline constexpr uint8_t kAlert = 32;    // on a pulse: a lane is stalled, so pulse on all of them at every tick
+inline constexpr uint8_t kRetired = 64;  // on a fence: nothing was wrong with the rail
 
 struct Header {
   Kind kind = Kind::kPulse;

@@ -27,6 +27,13 @@ class RailSink {
   virtual void on_broken(const std::string& reason) = 0;
 };
 
+// Where a one-sided rail writes a payload, and the key of the memory that it comes from.
+struct Placement {
+  uint64_t address = 0;
+  uint32_t remote_key = 0;
+  uint32_t local_key = 0;
+};
+
 // One ordered path for frames to a peer. This is all that a transport implements: matching, credit, priority,
 // acknowledgements and failover are the link's. Nothing blocks, and everything runs under the endpoint's lock.
 class Rail {
@@ -35,6 +42,11 @@ class Rail {
     // Push copies the frame, and it is lost only with the peer. Such a rail needs no acknowledgements.
     bool lossless = false;
     size_t max_payload = kSmallMessage;
+    // The RDMA ports at its two ends, if it can write into the peer's memory.
+    int port = -1;
+    int peer_port = -1;
+
+    bool one_sided() const { return port >= 0; }
   };
 
   virtual ~Rail() = default;
@@ -46,8 +58,10 @@ class Rail {
   virtual bool ready(size_t payload) = 0;
 
   // Unless the rail is lossless, the payload stays in use until it is acknowledged or release_memory has returned.
-  // With kPlaced in the header, it goes to the header's offset in `target`, before the header arrives.
-  virtual void push(const Header& header, const std::byte* payload, const Window& target) = 0;
+  virtual void push(const Header& header, const std::byte* payload) = 0;
+
+  // For one-sided rails, in place of push. The payload has been written when the header arrives.
+  virtual void place(const Header& /*header*/, const std::byte* /*payload*/, const Placement& /*placement*/) {}
 
   // What was pushed leaves by the end of this pass.
   virtual void flush() = 0;
@@ -55,15 +69,13 @@ class Rail {
   // The link has begun to bound the bytes in flight. Called once.
   virtual void on_paced() {}
 
-  // Stops reading the payloads of pushed frames.
+  // Whether other rails carry the traffic, so that this one may be looked at less often.
+  virtual void stand_by(bool /*idle*/) {}
+
+  // Stops reading the payloads of pushed frames. A one-sided rail cannot, and is closed instead.
   virtual void release_memory() {}
 
-  // A one-sided rail registers the memory of a granted receive, so that the peer writes straight into it, until it is
-  // withdrawn or the rail is closed. Other rails give no window.
-  virtual Window expose(std::byte* /*data*/, uint64_t /*bytes*/) { return {}; }
-  virtual void withdraw(const Window& /*window*/) {}
-
-  // Stops at once; the sink hears nothing more.
+  // Stops at once; the sink hears nothing more, and nothing more is written into any window.
   virtual void close() = 0;
 };
 

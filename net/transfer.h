@@ -61,9 +61,20 @@ class Transfer : public ListNode<>, public ListNode<ByKey> {
 
   // True from posting until a callback is due no more.
   bool pending() const { return link_ != nullptr; }
+  bool on_gpu() const { return memory != nullptr && memory->on_gpu(); }
 
  private:
   friend class Completions;
+  friend class Lane;
+  friend class Link;
+
+  Pinned* pinned() const { return memory != nullptr ? memory : pinned_.get(); }
+  Pinned* pin(Pinner& pinner, const std::byte* data, size_t bytes) {
+    if (pinned() == nullptr) pinned_ = pinner.pin(data, bytes);
+    return pinned();
+  }
+
+  std::shared_ptr<Pinned> pinned_;
   Link* link_ = nullptr;
   std::optional<Failure> failure_;
 };
@@ -87,6 +98,7 @@ class Send : public Transfer {
   bool granted_ = false;
   bool asked_ = false;
   bool started_ = false;
+  bool unwanted_ = false;  // its window was withdrawn
 };
 
 // Done once the whole message is in `data`. Nothing past the message's size is touched.
@@ -100,8 +112,8 @@ class Receive : public Transfer {
   // visible only after all earlier words of its 128-byte line.
   bool ordered = false;
 
-  // The message will probably be small, so no grant goes ahead. If it is large after all, it waits a round trip.
-  bool likely_small = false;
+  // If a message of this size can go against credit, no grant goes ahead. A large one then waits a round trip.
+  uint64_t likely_size = UINT64_MAX;
 
   uint64_t bytes_moved() const { return landed_; }
 
@@ -112,7 +124,7 @@ class Receive : public Transfer {
  private:
   friend class Inbox;
   uint64_t landed_ = 0;
-  Window window_;
+  bool exposed_ = false;  // the sender was given a window
   bool granted_ = false;
   bool asked_ = false;
   bool awaits_ask_ = false;

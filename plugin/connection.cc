@@ -13,9 +13,6 @@ namespace {
 
 constexpr uint32_t kMessageTag = 0;
 constexpr uint32_t kWelcomeTag = 1;
-// NCCL posts whole slots whatever the message. While messages are this small, granting each slot would double the
-// packets.
-constexpr uint64_t kSmallEnoughForCredit = uint64_t{128} << 10;
 constexpr Duration kLateEnoughToLog = std::chrono::seconds(60);
 // Only whole messages count as progress, so a timeout also allows for moving them at this rate.
 constexpr double kSlowestBytesPerSecond = 10e6;
@@ -212,7 +209,7 @@ Request* Receiver::receive(void* data, size_t capacity, const Region* registrati
   if (slot == nullptr) return nullptr;
   slot->data = static_cast<std::byte*>(data);
   slot->capacity = capacity;
-  slot->likely_small = last_size() <= kSmallEnoughForCredit;
+  slot->likely_size = last_size();
   slot->ordered = !(unmarked && trusts_marks_);
   return post(*slot, Region::of(data, capacity), registration);
 }

@@ -6,6 +6,7 @@
 #include "net/connect/handshake.h"
 #include "net/connect/routes.h"
 #include "net/shm/segment.h"
+#include "net/verbs/fabric.h"
 
 namespace sennit::net {
 
@@ -15,6 +16,8 @@ struct Home {
   const Host& host;
   const Card& card;
   Poller& poller;
+  verbs::Fabric* fabric;  // null without RDMA
+  std::string why_no_fabric;
   size_t peers = 0;
 };
 

@@ -16,9 +16,6 @@ constexpr auto kFirstPause = milliseconds(50);
 constexpr int kMostDoublings = 4;
 // A card is handed out only once its ports listen, so a refusal everywhere is not a matter of waiting.
 constexpr int kRoundsOfRefusal = 4;
-// This doubles with each dial, even a good one: a path that drops only large packets stalls the link at every try.
-constexpr auto kFirstStreamPause = std::chrono::seconds(1);
-constexpr int kMostStreamDoublings = 8;
 
 }  // namespace
 
@@ -66,43 +63,82 @@ bool Dialler::begin_round(Time now) {
   return false;
 }
 
-void Dialler::tick(Time now) {
+void Dialler::tick(Time now, Duration elapsed) {
   for (Attempt& attempt : attempts_) attempt.tick(now);
-  for (Stream& stream : streams_) {
-    if (stream.attempt != nullptr && !stream.attempt->pending()) stream.attempt = nullptr;  // it was abandoned
+  for (std::vector<Stream>* streams : {&streams_, &rescues_}) {
+    for (Stream& stream : *streams) {
+      if (stream.attempt != nullptr && !stream.attempt->pending()) stream.attempt = nullptr;  // it was abandoned
+      if (link_->has_proven_rail(stream.epoch)) stream.backoff.on_proven();
+    }
   }
   // An attempt ends inside its own handler, so it is destroyed only here.
   std::erase_if(attempts_, [](const Attempt& attempt) { return !attempt.pending(); });
+  std::erase_if(answered_, [&](const Stream& stream) { return !link_->has_living_rail(stream.epoch); });
   advance(now);
-  if (!streams_.empty() && link_->connected() && link_->carries_bulk() && !link_->peer_leaving()) widen(now);
+  broker_.tick(now, elapsed);
+  if (!link_->connected() || link_->peer_leaving()) return;
+  if (!streams_.empty()) widen(now);
+  if (link_->stalled()) rescue(now);
 }
 
+// Beside verbs rails, the first stream alone is kept up.
 void Dialler::widen(Time now) {
-  if (!std::exchange(widened_, true)) {
+  bool wide = link_->carries_bulk() && link_->ports() == 0 && !broker_.making_rails();
+  if (wide && !std::exchange(widened_, true)) {
     for (Route& route : further_routes(home_.settings, home_.host, link_->peer(), streams_.front().route)) {
       streams_.push_back({.route = std::move(route)});
     }
   }
-  for (Stream& stream : streams_) {
-    if (stream.attempt != nullptr || now < stream.due || link_->has_living_rail(stream.epoch)) continue;
-    stream.due = now + kFirstStreamPause * (1 << stream.dials);
-    stream.dials = std::min(stream.dials + 1, kMostStreamDoublings);
-    Attempt& attempt = attempts_.emplace_back(home_, *link_, stream.route, static_cast<Observer&>(*this));
-    stream.attempt = &attempt;
-    attempt.start();
+  for (Stream& stream : std::span(streams_).first(wide ? streams_.size() : 1)) dial(stream, now);
+}
+
+// Any route may do now, however slow. If the peer is merely stopped, the cost is one more stream for each.
+void Dialler::rescue(Time now) {
+  if (link_->has_stream() && link_->peer().machine_id == home_.card.machine_id) return;
+  if (rescues_.empty()) {
+    for (Route& route : first_routes(home_.settings, home_.host, home_.card, link_->peer())) {
+      if (!route.shared_memory) rescues_.push_back({.route = std::move(route)});
+    }
+  }
+  for (Stream& stream : rescues_) {
+    if (!has_stream_to(stream.route.remote)) dial(stream, now);
   }
 }
 
+bool Dialler::has_stream_to(const IpAddress& remote) const {
+  auto leads_there = [&](const Stream& stream) {
+    return stream.route.remote.same_address(remote) && link_->has_living_rail(stream.epoch);
+  };
+  return std::ranges::any_of(streams_, leads_there) || std::ranges::any_of(answered_, leads_there);
+}
+
+void Dialler::dial(Stream& stream, Time now) {
+  if (stream.attempt != nullptr || !stream.backoff.due(now) || link_->has_living_rail(stream.epoch)) return;
+  stream.backoff.on_dial(now);
+  Attempt& attempt = attempts_.emplace_back(home_, *link_, stream.route, static_cast<Observer&>(*this));
+  stream.attempt = &attempt;
+  attempt.start();
+}
+
 void Dialler::on_stream_ended(const Attempt& attempt) {
-  if (attempt.outcome() == Outcome::kAdopted) {
+  bool adopted = attempt.outcome() == Outcome::kAdopted;
+  if (adopted) {
     end_search();  // the last rail may have broken meanwhile
   } else if (!link_->failure()) {
     log(LogLevel::kDebug, "no further stream to {} by {}", link_->describe(), attempt.trouble());
   }
-  auto stream = std::ranges::find(streams_, &attempt, &Stream::attempt);
-  if (stream == streams_.end()) return;
-  stream->attempt = nullptr;
-  stream->epoch = attempt.epoch();
+  // Queue pairs do not break when their peer dies.
+  if (attempt.outcome() == Outcome::kRefused && link_->stalled() && !link_->has_stream() && known_address_ &&
+      known_address_->same_address(attempt.route().remote)) {
+    link_->fail(Fault::kPeerLost, "its process has ended");
+  }
+  for (std::vector<Stream>* streams : {&streams_, &rescues_}) {
+    auto stream = std::ranges::find(*streams, &attempt, &Stream::attempt);
+    if (stream == streams->end()) continue;
+    stream->attempt = nullptr;
+    stream->epoch = attempt.epoch();
+    adopted ? stream->backoff.on_connected() : stream->backoff.on_failed();
+  }
 }
 
 void Dialler::abandon_others(const Attempt* kept) {
@@ -114,7 +150,8 @@ void Dialler::abandon_others(const Attempt* kept) {
   }
 }
 
-void Dialler::on_answered(const std::optional<IpAddress>& from) {
+void Dialler::on_answered(const std::optional<IpAddress>& from, uint64_t epoch) {
+  if (from) answered_.push_back({.route = {false, *from, std::nullopt, ""}, .epoch = epoch});
   if (!known_address_) known_address_ = from;
   if (!link_->connected()) streams_.clear();  // the peer makes the first rail, and so the further ones
   if (candidates_.empty()) return;
@@ -142,6 +179,7 @@ void Dialler::on_ended(Attempt& attempt) {
   if (attempt.outcome() == Outcome::kAdopted) {
     if (!attempt.route().shared_memory) known_address_ = attempt.route().remote;
     streams_ = {{.route = attempt.route(), .epoch = attempt.epoch()}};
+    streams_.front().backoff.on_connected();
     widened_ = false;
     return end_search();
   }

@@ -26,10 +26,26 @@ constexpr size_t kPeersWithFullCredit = 8;
 
 Switchboard::Switchboard(const Settings& settings, const Host& host, Poller& poller, Site& site)
     : card_{random_word(), {random_word(), random_word()}, host.machine_id, host.host_id, 0, false, {}},
-      home_{settings, host, card_, poller},
+      home_{settings, host, card_, poller, nullptr, host.why_no_rdma},
       site_(site) {
   if (settings.transport != TransportChoice::kShm) listen_tcp();
-  if (settings.transport != TransportChoice::kTcp) listen_shm();
+  if (settings.transport == TransportChoice::kAuto || settings.transport == TransportChoice::kShm) listen_shm();
+  if (!host.rdma_ports.empty() || settings.transport == TransportChoice::kVerbs) open_fabric();
+}
+
+void Switchboard::open_fabric() {
+  try {
+    fabric_ = std::make_unique<verbs::Fabric>(home_.settings, home_.host, home_.poller);
+  } catch (const Error& error) {
+    if (home_.settings.transport == TransportChoice::kVerbs) {
+      fail(error.fault(), "SENNIT_TRANSPORT=verbs, but {}", error.what());
+    }
+    home_.why_no_fabric = error.what();
+    return;
+  }
+  home_.fabric = fabric_.get();
+  site_.pinner = &fabric_->memory();
+  site_.direct_ports = (1U << verbs::Fabric::direct_ports(fabric_->own_ports(), fabric_->size())) - 1;
 }
 
 void Switchboard::listen_tcp() {
@@ -142,7 +158,7 @@ void Switchboard::answer(Caller& caller, const Greeting& hello) {
     throw;
   }
   reply(Verdict::kWelcome, link.terms());
-  dialler->on_answered(tcp::peer_address(conversation.socket()));
+  dialler->on_answered(tcp::peer_address(conversation.socket()), hello.epoch);
   Descriptor socket = conversation.finish();
   link.adopt(memory ? shm::make_rail(home_.poller, std::move(socket), std::move(memory), false)
                     : tcp::make_rail(home_.poller, std::move(socket)),
@@ -161,8 +177,8 @@ Dialler& Switchboard::new_link(const Card& peer) {
               std::min<Duration>(limit / kHeartbeatsPerLimit, std::chrono::seconds(1)),
               text("process {} on {}", getpid(), home_.host.name)};
   auto link = std::make_shared<Link>(site_, peer, terms, limit);
+  Dialler& dialler = *diallers_.emplace_back(std::make_unique<Dialler>(home_, link));
   if (peer.id == card_.id) link->adopt(self::make_rail(home_.poller, site_.buffers), 1, card_, terms, {});
-  Dialler& dialler = *diallers_.emplace_back(std::make_unique<Dialler>(home_, std::move(link)));
   by_peer_[peer.id] = &dialler;
   home_.peers = diallers_.size();
   return dialler;
@@ -183,12 +199,13 @@ void Switchboard::connect(const Link& link) {
   if (Dialler* dialler = living(link.peer().id)) dialler->advance(Clock::now());
 }
 
-void Switchboard::tick(Time now) {
+void Switchboard::tick(Time now, Duration elapsed) {
+  if (fabric_) fabric_->tick(now);
   for (Watch& listener : listeners_) listener.want(true, false);
   std::erase_if(callers_, [&](const Caller& caller) {
     return !caller.conversation || !caller.conversation->open() || now - caller.conversation->started() > kCallerLimit;
   });
-  for (const auto& dialler : diallers_) dialler->tick(now);
+  for (const auto& dialler : diallers_) dialler->tick(now, elapsed);
   // The table is always a link's last owner, so that it is destroyed under the lock.
   std::erase_if(diallers_, [&](const std::unique_ptr<Dialler>& dialler) {
     if (dialler->link()->failure() == nullptr || dialler->link().use_count() > 1) return false;

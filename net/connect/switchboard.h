@@ -24,7 +24,11 @@ class Switchboard {
 
   // Dials for a link that needs a rail.
   void connect(const Link& link);
-  void tick(Time now);
+  void tick(Time now, Duration elapsed);
+
+  // Null without RDMA.
+  verbs::Fabric* fabric() const { return fabric_.get(); }
+  const std::string& why_no_fabric() const { return home_.why_no_fabric; }
 
  private:
   struct Caller {
@@ -34,6 +38,7 @@ class Switchboard {
     SealedGreeting hello{};
   };
 
+  void open_fabric();
   void listen_tcp();
   void listen_shm();
   void add_listener(Descriptor socket, bool shared_memory);
@@ -47,6 +52,7 @@ class Switchboard {
   Card card_;
   Home home_;
   Site& site_;
+  std::unique_ptr<verbs::Fabric> fabric_;
   std::list<Watch> listeners_;
   std::list<Caller> callers_;
   std::vector<std::unique_ptr<Dialler>> diallers_;

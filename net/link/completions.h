@@ -27,6 +27,7 @@ class Completions {
   void forget(Transfer& transfer) {
     List<Transfer>::remove(transfer);
     transfer.failure_.reset();
+    transfer.pinned_.reset();
     transfer.link_ = nullptr;
     --pending_;
   }

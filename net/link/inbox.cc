@@ -35,12 +35,12 @@ Inbox::~Inbox() {
 
 void Inbox::post(Receive& receive) {
   receive.size = receive.landed_ = 0;
-  receive.window_ = {};
-  receive.granted_ = receive.asked_ = receive.awaits_ask_ = false;
+  receive.exposed_ = receive.granted_ = receive.asked_ = receive.awaits_ask_ = false;
   posted_.insert(receive);
   Early* early = early_.find(receive.key);
   if (early == nullptr) {
-    if (receive.capacity > kSmallMessage && !receive.likely_small) grant(receive);
+    bool large = receive.capacity > kSmallMessage && !signals_.goes_eagerly(receive.likely_size);
+    if (large || receive.direct) grant(receive, signals_.expose(receive));
     return;
   }
   if (early->header.kind == Kind::kAsk) {
@@ -54,20 +54,21 @@ void Inbox::post(Receive& receive) {
 void Inbox::cancel(Receive& receive) {
   if (!KeyTable<Receive>::holds(receive)) return;
   signals_.detach(receive);
-  retire(receive);
-}
-
-void Inbox::retire(Receive& receive) {
   posted_.remove(receive);
-  if (receive.window_) signals_.withdraw(receive.window_);
+  if (receive.exposed_) signals_.withdraw(receive.key);
 }
 
-void Inbox::grant(Receive& receive) {
+void Inbox::finish(Receive& receive) {
+  posted_.remove(receive);
+  site_.completions.finish(receive);
+}
+
+void Inbox::grant(Receive& receive, const Window& window) {
   receive.granted_ = true;
-  if (!receive.ordered) receive.window_ = signals_.expose(receive);
+  receive.exposed_ = static_cast<bool>(window);
   Header header = Header::about(Kind::kGrant, receive.key, receive.signature, receive.capacity);
-  header.length = receive.window_ ? sizeof(Window) : 0;
-  signals_.signal(header, &receive.window_, true);
+  header.length = window ? sizeof window : 0;
+  signals_.signal(header, &window, true);
 }
 
 // Fails the receive unless the message is the one that it expects.
@@ -80,7 +81,7 @@ bool Inbox::admit(Receive& receive, const Header& header) {
 
 Receive* Inbox::direct_target(const Header& header) const {
   Receive* receive = posted_.find(header.key());
-  return receive != nullptr && !receive->ordered && fits(*receive, header) ? receive : nullptr;
+  return receive != nullptr && !receive->ordered && !receive->on_gpu() && fits(*receive, header) ? receive : nullptr;
 }
 
 void Inbox::on_landed(const Header& header, Receive* receive) {
@@ -99,8 +100,10 @@ void Inbox::on_data(const Header& header, const std::byte* payload, Buffer& hold
 }
 
 void Inbox::deliver(Receive& receive, const Header& header, const std::byte* payload) {
-  bool stored = header.has(kPlaced) || header.length == 0 ||
-                (header.length == header.total && receive.consume({payload, header.length}));
+  bool stored = header.has(kPlaced) || header.length == 0;
+  if (header.has(kPlaced) && !receive.exposed_) fail_protocol("a write without a window");
+  if (!stored && receive.on_gpu()) fail(Fault::kMismatch, "it sent a message for GPU memory without RDMA");
+  stored = stored || (header.length == header.total && receive.consume({payload, header.length}));
   if (!stored && receive.ordered) {
     copy_in_order(receive.data + header.offset, payload, header.length);
   } else if (!stored) {
@@ -119,9 +122,7 @@ void Inbox::count_landed(Receive& receive, const Header& header) {
   }
   // Data can overtake its ask on another rail. Ending now would leave that ask unmatched for ever.
   receive.awaits_ask_ = header.has(kAsked) && !receive.asked_;
-  if (receive.awaits_ask_) return;
-  retire(receive);
-  site_.completions.finish(receive);
+  if (!receive.awaits_ask_) finish(receive);
 }
 
 void Inbox::on_ask(const Header& header) {
@@ -134,14 +135,13 @@ void Inbox::on_ask(const Header& header) {
 
 void Inbox::answer_ask(Receive& receive, const Header& ask) {
   // A grant shows the sender the same mismatch. Without one it would wait until the receiver's mailbox closes.
-  if (!fits(receive, ask) && !receive.granted_) grant(receive);
+  if (!fits(receive, ask) && !receive.granted_) grant(receive, {});
   if (!admit(receive, ask)) return;
   receive.asked_ = true;
   if (receive.awaits_ask_) {
-    retire(receive);
-    site_.completions.finish(receive);
+    finish(receive);
   } else if (!receive.granted_) {
-    grant(receive);
+    grant(receive, ask.total > kSmallMessage || receive.direct ? signals_.expose(receive) : Window());
   }
 }
 

@@ -25,6 +25,8 @@ class Inbox {
   void on_landed(const Header& header, Receive* receive);
   // `holder`, if not empty, owns the payload and may be taken.
   void on_data(const Header& header, const std::byte* payload, Buffer& holder);
+  // A frame of a cancelled transfer. It still cost its credit.
+  void on_void(const Header& header) { freed_ += header.has(kEager) ? credit_for(header.total) : 0; }
   void on_ask(const Header& header);
 
   // Fails the receives that wait for this mailbox of the peer's, or for any.
@@ -53,10 +55,10 @@ class Inbox {
   void deliver(Receive& receive, const Header& header, const std::byte* payload);
   void count_landed(Receive& receive, const Header& header);
   void answer_ask(Receive& receive, const Header& ask);
-  void grant(Receive& receive);
+  void grant(Receive& receive, const Window& window);
   void keep(const Header& header, Buffer payload);
   void drop(Early& early);
-  void retire(Receive& receive);
+  void finish(Receive& receive);
 
   Site& site_;
   Signals& signals_;

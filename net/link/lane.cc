@@ -15,7 +15,7 @@ void check_sizes(const Header& header) {
         header.length > header.total - header.offset) {
       fail_protocol("data outside its message");
     }
-    if (header.has(kEager) && (header.length != header.total || header.has(kPlaced))) {
+    if (header.has(kEager) && !header.has(kVoid) && (header.length != header.total || header.has(kPlaced))) {
       fail_protocol("part of an eager message");
     }
   } else if (header.kind < Kind::kData || header.kind > Kind::kGoodbye) {
@@ -41,22 +41,53 @@ void Lane::close() {
   landing_ = {};
 }
 
-void Lane::push(Header& header, const std::byte* payload, const Window& target) {
+void Lane::stamp(Header& header) {
   header.number = header.numbered() ? ++sent_ : 0;
   header.ack = received_;
   header.credit = link_.report_credit();
   owed_ = 0;
   pulse_due_ = false;
-  spoke_ = unflushed_ = true;
-  rail_->push(header, payload, target);
+  unflushed_ = true;
+  vitals_.on_spoke();
+}
+
+void Lane::push(Header& header, const std::byte* payload) {
+  stamp(header);
+  if (!header.has(kVoid)) return rail_->push(header, payload);
+  Header empty = header;
+  empty.length = 0;
+  rail_->push(empty, nullptr);
 }
 
 void Lane::push(Frame& frame) {
   unacknowledged_.push_back(frame);
   in_flight_ += frame.header.length;
+  if (frame.gauged) gauge_.on_sent(Clock::now(), frame.header.length);
   if (frame.paced && !std::exchange(paced_, true)) rail_->on_paced();
-  push(frame.header, frame.payload, frame.target);
+  if (std::optional<Placement> place = frame.target ? placement(*frame.owner, frame.target) : std::nullopt) {
+    stamp(frame.header);
+    Header placed = frame.header;
+    placed.flags |= kPlaced;
+    place->address += placed.offset;
+    rail_->place(placed, frame.payload, *place);
+  } else {
+    push(frame.header, frame.payload);
+  }
   if (traits_.lossless) acknowledge(sent_);
+}
+
+std::optional<Placement> Lane::placement(const Send& send, const Window& target) const {
+  if (!traits_.one_sided() || !target.opens_to(traits_.peer_port) || send.pinned() == nullptr) return std::nullopt;
+  std::optional<Pinned::Keys> keys = send.pinned()->keys_for(traits_.port);
+  if (!keys) return std::nullopt;
+  return Placement{target.address, target.keys[traits_.peer_port], keys->local};
+}
+
+bool Lane::borrows_from(const Send& send) const {
+  for (const Frame* frame = unacknowledged_.first(); frame != nullptr; frame = unacknowledged_.after(*frame)) {
+    if (frame->owner == &send) return true;
+  }
+  return false;
 }
 
 void Lane::pulse(Kind kind, uint8_t flags) {
@@ -75,6 +106,9 @@ void Lane::acknowledge(uint32_t count) {
   while (Frame* frame = unacknowledged_.first()) {
     if (static_cast<int32_t>(count - frame->header.number) < 0) break;
     in_flight_ -= frame->header.length;
+    vitals_.on_acknowledged();
+    if (frame->header.length > kSmallMessage) vitals_.vouch();
+    if (frame->gauged) gauge_.on_acknowledged(Clock::now(), frame->header.length);
     link_.on_acknowledged(*frame);
     site_.recycle(*frame);
   }
@@ -84,6 +118,7 @@ Frame* Lane::take_last_unacknowledged() {
   Frame* frame = unacknowledged_.last();
   if (frame == nullptr) return nullptr;
   in_flight_ -= frame->header.length;
+  frame->gauged = false;
   frame->unlink();
   return frame;
 }
@@ -94,11 +129,9 @@ void Lane::detach(Receive& receive) {
   landing_.receive = nullptr;
 }
 
-Duration Lane::tick(Duration elapsed, Duration heartbeat) {
-  quiet_ = std::exchange(spoke_, false) ? Duration() : quiet_ + elapsed;
-  silence_ = std::exchange(heard_, false) ? Duration() : silence_ + elapsed;
-  pulse_due_ |= owed_ > 0 || quiet_ >= heartbeat;
-  return silence_;
+void Lane::tick(Duration elapsed, Duration heartbeat) {
+  vitals_.tick(elapsed, !unacknowledged_.empty());
+  pulse_due_ |= owed_ > 0 || vitals_.quiet() >= heartbeat;
 }
 
 // A damaged frame, or a lack of memory for one, ends the link and no more.
@@ -114,7 +147,7 @@ void Lane::guarded(Action action) {
 
 void Lane::accept_header(const Header& header) {
   check_sizes(header);
-  heard_ = true;
+  vitals_.on_heard();
   link_.on_freed(header.credit);
   if (traits_.lossless) return;
   if (header.numbered() && header.number != received_ + 1) fail_protocol("out of order");
@@ -126,6 +159,7 @@ void Lane::count_arrival(const Header& header) {
   if (header.numbered()) {
     ++received_;
     owed_ += header.length + kFrameWeight;
+    if (header.length > kSmallMessage) vitals_.vouch();
   }
   if (header.has(kAckNow) || owed_ >= kAckWeight) {
     pulse_due_ = true;
@@ -153,7 +187,7 @@ void Lane::begin_frame(const Header& header) {
 }
 
 std::byte* Lane::landing() {
-  heard_ = true;
+  vitals_.on_heard();
   return landing_.receive != nullptr ? landing_.receive->data + landing_.header.offset : landing_.bounce.data();
 }
 

@@ -5,6 +5,8 @@
 
 #include "base/clock.h"
 #include "net/link/site.h"
+#include "net/link/striping.h"
+#include "net/link/vitals.h"
 #include "net/rail.h"
 
 namespace sennit::net {
@@ -23,9 +25,15 @@ class Lane final : public RailSink {
   uint32_t received() const { return received_; }
   uint64_t in_flight() const { return in_flight_; }
   List<Frame>& unacknowledged() { return unacknowledged_; }
+  Vitals& vitals() { return vitals_; }
+  double speed(Time now) const { return gauge_.speed(now); }
+
+  // How it would write that send into that window. Nothing if it cannot.
+  std::optional<Placement> placement(const Send& send, const Window& target) const;
+  bool borrows_from(const Send& send) const;
 
   // Sends a frame that will not be needed again.
-  void push(Header& header, const std::byte* payload, const Window& target = {});
+  void push(Header& header, const std::byte* payload);
   // Sends a frame, and keeps it until it is acknowledged.
   void push(Frame& frame);
   void pulse(Kind kind = Kind::kPulse, uint8_t flags = 0);
@@ -39,9 +47,8 @@ class Lane final : public RailSink {
   void detach(Receive& receive);
   void close();
 
-  // Sends heartbeats and late acknowledgements. Returns for how long nothing has arrived.
-  Duration tick(Duration elapsed, Duration heartbeat);
-  void forgive_silence() { silence_ = {}; }
+  // Sends heartbeats and late acknowledgements.
+  void tick(Duration elapsed, Duration heartbeat);
 
   void on_frame(const Header& header, const std::byte* payload) override;
   void begin_frame(const Header& header) override;
@@ -61,6 +68,7 @@ class Lane final : public RailSink {
 
   template <class Action>
   void guarded(Action action);
+  void stamp(Header& header);
   void accept_header(const Header& header);
   void count_arrival(const Header& header);
 
@@ -82,10 +90,8 @@ class Lane final : public RailSink {
   bool pulse_due_ = false;
   Landing landing_;
 
-  bool spoke_ = false;
-  bool heard_ = true;
-  Duration quiet_{};
-  Duration silence_{};
+  Vitals vitals_;
+  Gauge gauge_;
 };
 
 }  // namespace sennit::net

@@ -1,10 +1,17 @@
-// A link's traffic. link_health.cc has the life and death of its rails.
+// A link's traffic. link_health.cc has the life and death of its rails, and link_memory.cc what they may touch.
 #include "net/link/link.h"
 
 #include <algorithm>
 #include <cstring>
 
 namespace sennit::net {
+namespace {
+
+// NCCL posts whole slots whatever the message. While messages are this small, granting each slot would double the
+// packets of a stream.
+constexpr uint64_t kSmallEnoughForCredit = uint64_t{128} << 10;
+
+}  // namespace
 
 Link::Link(Site& site, Card peer, Terms mine, Duration silence_limit)
     : site_(site),
@@ -16,29 +23,42 @@ Link::Link(Site& site, Card peer, Terms mine, Duration silence_limit)
 
 Link::~Link() {
   while (Frame* frame = signals_.first()) site_.recycle(*frame);
+  while (Frame* frame = stranded_.first()) site_.recycle(*frame);
 }
 
 void Link::post(Send& send) {
   site_.completions.begin(send, *this);
   if (failure_) return site_.completions.fail(send, {*failure_, {}});
   urgency::note(send.priority);
-  if (primary_ != nullptr && primary_->traits().lossless && outbox_.can_skip_queue(send) &&
+  send.direct |= send.on_gpu();
+  if (primary_ != nullptr && primary_->traits().lossless && !insists_on_ports_ && outbox_.can_skip_queue(send) &&
       primary_->rail().ready(send.size)) {
     Header header = outbox_.take_whole(send);
     primary_->push(header, send.data);
     return site_.completions.finish(send);
   }
   carries_bulk_ |= send.size > kSmallMessage;
+  if (send.direct) note_direct();
   outbox_.post(send);
   stir();
 }
 
 void Link::post(Receive& receive) {
   site_.completions.begin(receive, *this);
+  receive.direct |= receive.on_gpu();
+  if (receive.direct) note_direct();
   // What arrived before a failure is still good: a peer may finish its part and go.
   inbox_.post(receive);
   if (failure_) return inbox_.fail_waiting(*failure_);
   if (primary_ == nullptr || credit_due()) stir();
+}
+
+void Link::note_direct() {
+  if (!std::exchange(carries_direct_, true) && maker_ != nullptr && connected()) maker_->on_wanted();
+}
+
+void Link::talk(std::span<const std::byte> talk) {
+  signal({.kind = Kind::kRailTalk, .length = static_cast<uint32_t>(talk.size())}, talk.data(), true);
 }
 
 void Link::notify(uint32_t mailbox, std::span<const std::byte> notice) {
@@ -51,33 +71,13 @@ void Link::signal(const Header& header, const void* payload, bool prompt) {
   if (prompt) stir();
 }
 
-Window Link::expose(Receive& receive) {
-  return primary_ != nullptr ? primary_->rail().expose(receive.data, receive.capacity) : Window();
+// A one-sided rail would have to copy more than a small message.
+size_t Link::eager_limit() const {
+  return primary_->traits().one_sided() ? kSmallMessage : primary_->traits().max_payload;
 }
 
-void Link::withdraw(const Window& window) {
-  if (primary_ != nullptr) primary_->rail().withdraw(window);
-}
-
-void Link::detach(Send& send) {
-  // Its frames have numbers, so they must still arrive; copies take their place.
-  auto replace_in = [&](List<Frame>& frames) {
-    for (Frame* frame = frames.first(); frame != nullptr; frame = frames.after(*frame)) {
-      if (frame->owner != &send) continue;
-      frame->owner = nullptr;
-      if (!failure_) frame->copy = site_.buffers.copy_of(frame->payload, frame->header.length);
-      frame->payload = frame->copy.data();
-    }
-  };
-  replace_in(signals_);
-  for (const auto& lane : lanes_) {
-    if (lane->alive()) lane->rail().release_memory();
-    replace_in(lane->unacknowledged());
-  }
-}
-
-void Link::detach(Receive& receive) {
-  for (const auto& lane : lanes_) lane->detach(receive);
+bool Link::goes_eagerly(uint64_t size) const {
+  return size <= (primary_ != nullptr && primary_->traits().one_sided() ? kSmallMessage : kSmallEnoughForCredit);
 }
 
 void Link::purge(uint32_t mailbox) {
@@ -95,7 +95,12 @@ std::vector<Header> Link::unmatched() const {
 
 void Link::pump() {
   if (primary_ == nullptr) return;
+  if (successor_ != nullptr) {
+    awaits_acknowledgement_ = true;
+    if (primary_->unacknowledged().empty()) make_primary(successor_);
+  }
   pump_signals();
+  pump_stranded();
   // An urgent frame does not wait for a lowly one whose turn it is, but which cannot go yet.
   while (pump_one_frame(true) || pump_one_frame(false)) {
   }
@@ -106,60 +111,109 @@ void Link::pump() {
 
 void Link::pump_signals() {
   while (Frame* frame = signals_.first()) {
-    if (!primary_->rail().ready(frame->header.length)) return;
+    if (!primary_takes(frame->header.length)) return;
     primary_->push(*signals_.pop_front());
   }
 }
 
-Lane* Link::lane_for(const Send& send, size_t length) {
-  if (send.size <= kSmallMessage || primary_->traits().lossless) {
-    return primary_->rail().ready(length) ? primary_ : nullptr;
+void Link::pump_stranded() {
+  while (Frame* frame = stranded_.first()) {
+    Lane* lane = frame->needs_ports ? lane_with_ports(*frame->owner, frame->target, frame->header.length)
+                 : primary_takes(0) ? primary_
+                                    : nullptr;
+    if (lane == nullptr) return;
+    lane->push(*stranded_.pop_front());
   }
-  Lane* best = nullptr;
+}
+
+template <class Fits>
+Lane* Link::stripe_among(Fits fits, size_t length) {
+  Lane* only = nullptr;
+  int count = 0;
   for (const auto& lane : lanes_) {
-    if (!lane->alive() || lane->traits().lossless || !lane->rail().ready(length)) continue;
-    if (best == nullptr || lane->in_flight() < best->in_flight()) best = lane.get();
+    if (!lane->alive() || !fits(*lane)) continue;
+    only = lane.get();
+    ++count;
   }
-  return best;
+  stripes_.clear();
+  if (count <= 1) return only != nullptr && only->rail().ready(length) ? only : nullptr;
+  Time now = Clock::now();
+  for (const auto& lane : lanes_) {
+    if (lane->alive() && fits(*lane))
+      stripes_.push_back({lane->in_flight(), lane->speed(now), lane->rail().ready(length)});
+  }
+  std::optional<size_t> chosen = choose_stripe(stripes_, length, outbox_.backlog());
+  awaits_acknowledgement_ |= !chosen;
+  for (const auto& lane : lanes_) {
+    if (chosen && lane->alive() && fits(*lane) && (*chosen)-- == 0) return lane.get();
+  }
+  return nullptr;
+}
+
+Lane* Link::lane_with_ports(const Send& send, const Window& target, size_t length) {
+  auto fits = [&](const Lane& lane) { return lane.alive() && lane.placement(send, target); };
+  auto first = std::ranges::find_if(lanes_, [&](const auto& lane) { return fits(*lane); });
+  found_no_port_ |= first == lanes_.end();
+  if (first == lanes_.end()) return nullptr;
+  if (send.size > kSmallMessage) return stripe_among(fits, length);
+  return (*first)->rail().ready(length) ? first->get() : nullptr;
+}
+
+Lane* Link::lane_for(const Send& send, size_t length) {
+  if (Outbox::needs_ports(send)) return lane_with_ports(send, Outbox::window_of(send), length);
+  if (send.size <= kSmallMessage || primary_->traits().lossless) return primary_takes(length) ? primary_ : nullptr;
+  bool one_sided = (successor_ != nullptr ? successor_ : primary_)->traits().one_sided();
+  return stripe_among(
+      [&](const Lane& lane) { return !lane.traits().lossless && lane.traits().one_sided() == one_sided; }, length);
 }
 
 bool Link::pump_one_frame(bool fair) {
-  size_t limit = primary_->traits().max_payload;
-  Send* send = outbox_.next(limit, fair);
+  size_t limit = eager_limit();
+  Send* send = awaits_ports_ ? nullptr : outbox_.next(limit, fair);
   if (send == nullptr) return false;
-  bool lossless = primary_->traits().lossless;
-  bool paced = !lossless && urgency::outranks(send->priority);
+  bool needs_ports = Outbox::needs_ports(*send);
+  if (needs_ports) require_placeable(*send);
+  if (Outbox::granted(*send)) limit = needs_ports ? kMaxPlacedPayload : primary_->traits().max_payload;
+  bool paced = (needs_ports || !primary_->traits().lossless) && urgency::outranks(send->priority);
   if (paced) {
     if (!pacer_.admits()) {
-      held_by_pacer_ = true;
+      awaits_acknowledgement_ = true;
       return false;
     }
     limit = std::min(limit, std::max(pacer_.frame_limit(), send->size <= kSmallMessage ? kSmallMessage : 0));
     if (outbox_.next(limit, fair) != send) return true;
   }
   Lane* lane = lane_for(*send, Outbox::next_length(*send, limit));
-  if (lane == nullptr) return false;
+  if (lane != nullptr) push(*lane, *send, limit, paced);
+  return lane != nullptr;
+}
 
-  bool copied = send->size <= kSmallMessage;
-  Outbox::Piece piece = outbox_.cut(*send, limit);
-  if (lossless) {
-    lane->push(piece.header, piece.payload, piece.target);
-  } else {
-    if (paced || !copied) piece.header.flags |= kAckNow;
-    Frame& frame = copied ? site_.copied_frame(piece.header, piece.payload) : site_.lent_frame(piece.header, *send);
-    frame.target = piece.target;
-    frame.paced = paced;
-    if (paced) pacer_.on_sent(&frame, frame.header.length);
-    lane->push(frame);
+void Link::push(Lane& lane, Send& send, size_t limit, bool paced) {
+  bool needs_ports = Outbox::needs_ports(send);
+  Outbox::Piece piece = outbox_.cut(send, limit);
+  if (lane.traits().lossless) {
+    lane.push(piece.header, piece.payload);
+    return outbox_.settle(send, piece.header.length);
   }
-  if (lossless || copied) outbox_.settle(*send, piece.header.length);
-  return true;
+  bool copied = send.size <= kSmallMessage && !needs_ports && !piece.header.has(kVoid);
+  if (paced || !copied) piece.header.flags |= kAckNow;
+  Frame& frame = copied ? site_.copied_frame(piece.header, piece.payload) : site_.lent_frame(piece.header, send);
+  if (!copied && lane.traits().one_sided() && Outbox::window_of(send)) {
+    frame.target = Outbox::window_of(send);
+    send.pin(*site_.pinner, send.data, send.size);
+  }
+  frame.needs_ports = needs_ports;
+  frame.gauged = send.size > kSmallMessage && !stripes_.empty();
+  frame.paced = paced;
+  if (paced) pacer_.on_sent(&frame, frame.header.length);
+  lane.push(frame);
+  if (copied) outbox_.settle(send, piece.header.length);
 }
 
 void Link::on_acknowledged(const Frame& frame) {
   if (frame.paced) pacer_.on_acknowledged(&frame, frame.header.length);
   if (frame.owner != nullptr) outbox_.settle(*frame.owner, frame.header.length);
-  if (std::exchange(held_by_pacer_, false)) stir();
+  if (std::exchange(awaits_acknowledgement_, false)) stir();
 }
 
 void Link::on_landed(const Header& header, Receive* receive) {
@@ -170,6 +224,7 @@ void Link::on_landed(const Header& header, Receive* receive) {
 
 void Link::on_frame(const Header& header, const std::byte* payload, Buffer& holder) {
   if (header.kind != Kind::kData) return on_signal(header, payload);
+  if (header.has(kVoid)) return inbox_.on_void(header);
   carries_bulk_ |= header.total > kSmallMessage;
   inbox_.on_data(header, payload, holder);
   if (credit_due()) stir();
@@ -186,6 +241,8 @@ void Link::on_signal(const Header& header, const std::byte* payload) {
       return;
     }
     case Kind::kRevoke: return outbox_.on_revoke(header);
+    case Kind::kWithdraw: return on_withdrawn(header.key());
+    case Kind::kRailTalk: return maker_->on_talk({payload, header.length});
     case Kind::kNotice:
       return site_.notices.push_back({shared_from_this(), header.to, {payload, payload + header.length}});
     case Kind::kProbe:
@@ -199,10 +256,12 @@ void Link::on_signal(const Header& header, const std::byte* payload) {
       inbox_.fail_waiting(error, header.from);
       return outbox_.fail_waiting(error, header.from);
     }
-    case Kind::kFence: return on_fence(header.offset, static_cast<uint32_t>(header.total));
+    case Kind::kFence: return on_fence(header);
     case Kind::kGoodbye: peer_leaving_ = true; return;
-    case Kind::kData:
-    case Kind::kPulse: return;
+    case Kind::kPulse:
+      if (header.has(kAlert)) since_alert_ = {};
+      return;
+    case Kind::kData: return;
   }
 }
 

@@ -26,7 +26,7 @@ void Outbox::post(Send& send) {
   send.framed_ = send.settled_ = 0;
   send.arrival_ = ++arrivals_;
   send.window_ = {};
-  send.granted_ = send.asked_ = send.started_ = false;
+  send.granted_ = send.asked_ = send.started_ = send.unwanted_ = false;
   open_.insert(send);
   enqueue(send);
   if (Grant* grant = grants_.find(send.key)) {
@@ -58,7 +58,7 @@ Send* Outbox::longest_waiting() const {
   return oldest;
 }
 
-Send* Outbox::next(size_t frame_limit, bool fair) {
+Send* Outbox::next(size_t eager_limit, bool fair) {
   while (Send* most_urgent = queue_.first()) {
     turn_of_ = frames_since_fair_turn_ + 1 >= kFairTurn ? longest_waiting() : nullptr;
     if (turn_of_ != nullptr && turn_of_->key.from == most_urgent->key.from &&
@@ -66,7 +66,7 @@ Send* Outbox::next(size_t frame_limit, bool fair) {
       turn_of_ = nullptr;
     }
     Send& send = fair && turn_of_ != nullptr ? *turn_of_ : *most_urgent;
-    if (send.granted_ || (send.size <= frame_limit && has_credit(send))) return &send;
+    if (send.granted_ || (send.size <= eager_limit && !send.direct && has_credit(send))) return &send;
     List<Send>::remove(send);
     ask(send);
   }
@@ -78,11 +78,21 @@ void Outbox::ask(Send& send) {
   signals_.signal(Header::about(Kind::kAsk, send.key, send.signature, send.size), nullptr, true);
 }
 
+uint64_t Outbox::backlog() const {
+  constexpr int kMostSends = 32;
+  uint64_t bytes = 0;
+  const Send* send = queue_.first();
+  for (int i = 0; i < kMostSends && send != nullptr; ++i, send = queue_.after(*send)) {
+    bytes += send->size - send->framed_;
+  }
+  return bytes;
+}
+
 Outbox::Piece Outbox::cut(Send& send, size_t frame_limit) {
-  Piece piece{.header = {}, .payload = send.data + send.framed_, .target = send.window_};
+  Piece piece{.header = {}, .payload = send.data + send.framed_};
   if (send.granted_) {
     piece.header = Header::about(Kind::kData, send.key, send.signature, send.size);
-    piece.header.flags = (send.asked_ ? kAsked : 0) | (send.window_ ? kPlaced : 0);
+    piece.header.flags = (send.asked_ ? kAsked : 0) | (send.unwanted_ ? kVoid : 0);
     piece.header.offset = send.framed_;
     piece.header.length = static_cast<uint32_t>(next_length(send, frame_limit));
   } else {
@@ -111,10 +121,22 @@ void Outbox::on_grant(const Header& header, const Window& window) {
 
 void Outbox::on_revoke(const Header& header) { keep_or_cancel_out(header, {}); }
 
+void Outbox::on_withdrawn(const Key& key) {
+  if (Grant* grant = grants_.find(key); grant != nullptr && grant->window) {
+    grant->window = {};
+    grant->header.flags |= kVoid;
+  }
+  if (Send* send = open_.find(key); send != nullptr && send->window_) {
+    send->window_ = {};
+    send->unwanted_ = true;
+  }
+}
+
 void Outbox::apply(Send& send, const Header& grant, const Window& window) {
   if (send.signature == grant.signature() && send.size <= grant.total) {
     send.granted_ = true;
     send.window_ = window;
+    send.unwanted_ = grant.has(kVoid);
     return;
   }
   // The ask shows the receiver the same mismatch.

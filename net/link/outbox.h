@@ -15,7 +15,6 @@ class Outbox {
   struct Piece {
     Header header;
     const std::byte* payload = nullptr;
-    Window target;
   };
 
   Outbox(Site& site, Signals& signals) : site_(site), signals_(signals) {}
@@ -30,25 +29,35 @@ class Outbox {
 
   // Whether a small send can skip the queue. If so, the caller sends the header of take_whole and finishes the send.
   bool can_skip_queue(const Send& send) const {
-    return queue_.empty() && grants_.empty() && send.size <= kSmallMessage && has_credit(send);
+    return queue_.empty() && grants_.empty() && send.size <= kSmallMessage && !send.direct && has_credit(send);
   }
   Header take_whole(const Send& send);
 
   void post(Send& send);
   void cancel(Send& send);
 
-  // The send whose turn it is, given that frames carry at most `frame_limit` bytes. Null if none can go.
+  // The send whose turn it is, given that `eager_limit` bytes may go against credit. Null if none can go.
   // Without `fair` it is the most urgent one, even on the turn of the one that has waited longest.
-  Send* next(size_t frame_limit, bool fair);
+  Send* next(size_t eager_limit, bool fair);
   static size_t next_length(const Send& send, size_t frame_limit) {
     return std::min<uint64_t>(send.size - send.framed_, frame_limit);
   }
+  static bool granted(const Send& send) { return send.granted_; }
+  static const Window& window_of(const Send& send) { return send.window_; }
+  // Whether only RDMA can carry it.
+  static bool needs_ports(const Send& send) {
+    return send.direct && send.size > 0 && !send.unwanted_ && (send.window_.on_gpu || send.on_gpu());
+  }
+  // The bytes that could go now, or at least a few dozen frames' worth of them.
+  uint64_t backlog() const;
   Piece cut(Send& send, size_t frame_limit);
   // That many of its bytes were copied or acknowledged.
   void settle(Send& send, size_t bytes);
 
   void on_grant(const Header& header, const Window& window);
   void on_revoke(const Header& header);
+  // What is left of that message is not sent, but the send ends as usual.
+  void on_withdrawn(const Key& key);
 
   // Fails the sends that wait for a grant from this mailbox of the peer's, or all sends.
   void fail_waiting(const Error& error, std::optional<uint32_t> to = std::nullopt);

@@ -23,6 +23,8 @@ struct Frame : ListNode<> {
   Send* owner = nullptr;  // whose memory the payload is; null if it is `copy`
   Buffer copy;
   bool paced = false;
+  bool gauged = false;
+  bool needs_ports = false;  // it comes from or goes to a GPU
 };
 
 // What all the links of an endpoint share.
@@ -58,13 +60,15 @@ struct Site {
     frame.unlink();
     frame.copy = {};
     frame.owner = nullptr;
-    frame.target = {};
-    frame.paced = false;
+    frame.target.ports = 0;
+    frame.paced = frame.gauged = frame.needs_ports = false;
     frames.give_back(&frame);
   }
 
   bool is_open(uint32_t mailbox) const { return mailboxes.contains(mailbox); }
 
+  Pinner* pinner = nullptr;  // null without RDMA
+  PortSet direct_ports = 0;  // those that may carry GPU memory
   BufferPool buffers;
   Recycler<Frame> frames{256};
   Completions completions;
@@ -80,8 +84,11 @@ class Signals {
   virtual ~Signals() = default;
   // Queues a frame ahead of all data. One that is not `prompt` waits for other traffic, or for the next tick.
   virtual void signal(const Header& header, const void* payload, bool prompt) = 0;
+  // Whether messages of this size usually go against credit.
+  virtual bool goes_eagerly(uint64_t size) const = 0;
   virtual Window expose(Receive& receive) = 0;
-  virtual void withdraw(const Window& window) = 0;
+  // On return nothing is written into the window that was granted under this key.
+  virtual void withdraw(const Key& key) = 0;
   // Stops every rail's use of the transfer's memory.
   virtual void detach(Send& send) = 0;
   virtual void detach(Receive& receive) = 0;

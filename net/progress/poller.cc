@@ -29,6 +29,11 @@ void Watch::want(bool readable, bool writable) {
   epoll_ctl(poller_.descriptor(), EPOLL_CTL_MOD, get(), &event);
 }
 
+void Watch::set_pace(Pace pace) {
+  if (descriptor_ && pace != pace_) poller_.busy_watches_ += pace == Pace::kEveryPass ? 1 : -1;
+  pace_ = pace;
+}
+
 Descriptor Watch::release() {
   if (descriptor_) {
     epoll_ctl(poller_.descriptor(), EPOLL_CTL_DEL, get(), nullptr);

@@ -41,6 +41,7 @@ class Watch {
 
   // Starts as readable only.
   void want(bool readable, bool writable);
+  void set_pace(Pace pace);
 
   // Stops watching. Dropping the result closes the descriptor.
   Descriptor release();

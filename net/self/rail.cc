@@ -1,9 +1,6 @@
 #include "net/self/rail.h"
 
-#include <cstring>
 #include <deque>
-#include <span>
-#include <unordered_map>
 
 namespace sennit::net::self {
 namespace {
@@ -24,19 +21,12 @@ class SelfRail final : public Rail, public Spinner {
 
   bool ready(size_t /*payload*/) override { return queued_bytes_ < kMaxPayload; }
 
-  void push(const Header& header, const std::byte* payload, const Window& target) override {
-    if (header.has(kPlaced)) write(target, header.offset, {payload, header.length});
-    queue_.push_back({header, buffers_.copy_of(payload, header.bytes_following())});
+  void push(const Header& header, const std::byte* payload) override {
+    queue_.push_back({header, buffers_.copy_of(payload, header.length)});
     queued_bytes_ += sizeof header + header.length;
   }
 
   void flush() override {}
-
-  Window expose(std::byte* data, uint64_t bytes) override {
-    windows_[++last_key_] = {data, bytes};
-    return {.address = last_key_, .ports = 1};
-  }
-  void withdraw(const Window& window) override { windows_.erase(window.address); }
 
   void close() override { sink_ = nullptr; }
 
@@ -59,21 +49,11 @@ class SelfRail final : public Rail, public Spinner {
     Buffer payload;
   };
 
-  // A window that was withdrawn belongs to a cancelled receive.
-  void write(const Window& target, uint64_t offset, std::span<const std::byte> data) {
-    auto found = windows_.find(target.address);
-    if (found == windows_.end() || data.empty()) return;
-    if (offset + data.size() > found->second.size()) fail(Fault::kInternal, "a write would leave its window");
-    std::memcpy(found->second.data() + offset, data.data(), data.size());
-  }
-
   Poller& poller_;
   BufferPool& buffers_;
   RailSink* sink_ = nullptr;
   std::deque<Queued> queue_;
   size_t queued_bytes_ = 0;
-  std::unordered_map<uint64_t, std::span<std::byte>> windows_;
-  uint64_t last_key_ = 0;
 };
 
 }  // namespace

@@ -45,7 +45,7 @@ class ShmRail final : public Rail, public Spinner {
     return false;
   }
 
-  void push(const Header& header, const std::byte* payload, const Window& /*target*/) override {
+  void push(const Header& header, const std::byte* payload) override {
     if (header.length > kSmallMessage) fail(Fault::kInternal, "a frame is too large for shared memory");
     out_.write(header, payload);
     wake(out_.head().reader_asleep);

@@ -39,11 +39,10 @@ class TcpRail final : public Rail {
   }
 
   bool ready(size_t /*payload*/) override { return writer_.ready(); }
-  void push(const Header& header, const std::byte* payload, const Window& /*target*/) override {
-    writer_.push(header, payload);
-  }
+  void push(const Header& header, const std::byte* payload) override { writer_.push(header, payload); }
   void flush() override { poller_.add(writer_); }
   void on_paced() override { leave_pacing_to_the_link(watch_.get()); }
+  void stand_by(bool idle) override { watch_.set_pace(idle ? Watch::Pace::kRare : Watch::Pace::kEveryPass); }
   void release_memory() override { writer_.release_memory(); }
 
   void close() override {

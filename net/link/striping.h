@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "base/clock.h"
+
+// How bulk frames are shared among lanes: by measured speed, so that all lanes finish together.
+namespace sennit::net {
+
+// A lane's speed: the bytes that were acknowledged, over the time in which some were in flight.
+class Gauge {
+ public:
+  void on_sent(Time now, size_t bytes);
+  void on_acknowledged(Time now, size_t bytes);
+
+  // Bytes per second, or 0 if there is no recent figure. So a lane that was passed over is tried again.
+  double speed(Time now) const;
+
+ private:
+  uint64_t in_flight_ = 0;
+  Time since_;
+  double bytes_ = 0;
+  double seconds_ = 0;
+};
+
+struct Stripe {
+  uint64_t in_flight = 0;
+  double speed = 0;
+  bool ready = false;
+};
+
+// The ready stripe that would deliver a frame of `length` first. Nothing if the frame should wait for a faster one,
+// since it would arrive long after all the `backlog` that is still to be sent.
+std::optional<size_t> choose_stripe(std::span<const Stripe> stripes, size_t length, uint64_t backlog);
+
+}  // namespace sennit::net
