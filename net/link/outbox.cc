@@ -8,6 +8,9 @@ constexpr unsigned kFairTurn = 16;
 // Within one mailbox the priorities are one caller's plan, and each such frame delays what it needs sooner.
 constexpr unsigned kFairTurnWithinMailbox = 64;
 
+// A verbs frame can be twice the size of any other.
+unsigned weight_of(const Header& header) { return header.length > kMaxPlacedPayload / 2 ? 2 : 1; }
+
 }  // namespace
 
 Outbox::~Outbox() {
@@ -98,7 +101,7 @@ Outbox::Piece Outbox::cut(Send& send, size_t frame_limit) {
   } else {
     piece.header = take_whole(send);
   }
-  frames_since_fair_turn_ = &send == turn_of_ ? 0 : frames_since_fair_turn_ + 1;
+  frames_since_fair_turn_ = &send == turn_of_ ? 0 : frames_since_fair_turn_ + weight_of(piece.header);
   send.started_ = true;
   send.framed_ += piece.header.length;
   if (send.framed_ == send.size) List<Send>::remove(send);

@@ -137,7 +137,7 @@ TEST_P(Conformance, AnUrgentMessageOvertakesALargeOneInMidTransfer) {
 
 TEST_P(Conformance, ALowPriorityIsNotStarved) {
   pair.warm_up();
-  const size_t size = large_size(32, 16);
+  const size_t size = large_size(32, 24);
   uint64_t urgent_had = 0;
   auto& urgent = b.receive(1, size);
   auto& low = b.receive(2, 1000, [&](auto& transfer) { transfer.then = [&] { urgent_had = urgent.bytes_moved(); }; });
