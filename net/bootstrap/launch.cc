@@ -206,7 +206,7 @@ std::vector<int> choose_ports(const Variables& variables, const Launch& launch, 
   for (size_t choice = 0; choice < ports.size(); ++choice) {
     ports[choice] = first + static_cast<int>((start + choice) % count);
   }
-  // Those listeners fill the range from its start.
+  // The ranks' own listeners fill the range from its start.
   if (ranged && std::ranges::count(ports, range.last) == 0) ports.back() = range.last;
   return ports;
 }
