@@ -1,5 +1,6 @@
 """Every case, in the order of the report."""
 
-from bench.cases import kernels, link, memory, nccl, sweeps, urgent
+from bench.cases import kernels, link, memory, nccl, rails, sweeps, urgent
 
-CASES = {case.name: case for module in (sweeps, link, nccl, urgent, kernels, memory) for case in module.CASES}
+MODULES = (sweeps, link, rails, nccl, urgent, kernels, memory)
+CASES = {case.name: case for module in MODULES for case in module.CASES}
