@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "base/text.h"
+#include "plugin/devices.h"
 
 namespace sennit::cli {
 namespace {
@@ -18,11 +19,21 @@ std::optional<std::string> other_plugin(const Lookup& lookup, const char* variab
   return plugin::names_sennit(named) ? std::nullopt : std::optional(text("{}={}", variable, named));
 }
 
+// sennit's verbs transport has not run on a hardware NIC, so it replaces NCCL's only on the user's word.
+bool wanted_on_rdma(const NcclRequest& request, const Lookup& lookup) {
+  return request.verbs || request.transport != TransportChoice::kAuto || plugin::demands_sennit(lookup) ||
+         plugin::names_sennit(value_of(lookup, "NCCL_NET_PLUGIN")) ||
+         plugin::names_sennit(value_of(lookup, "NCCL_ENV_PLUGIN"));
+}
+
 std::optional<std::string> reason_to_leave_alone(const NcclRequest& request, const Lookup& lookup,
                                                  const NcclSite& site) {
   if (plugin::demands_other_net(lookup)) return text("NCCL_NET={}", value_of(lookup, "NCCL_NET"));
-  if (plugin::reason_to_step_aside(request.transport, site.active_rdma, lookup)) {
-    return text("{} has an active RDMA port; NCCL_NET=sennit overrides", site.active_rdma.front());
+  if (site.rdma.ports.empty() && plugin::reason_to_step_aside(site.rdma, lookup)) {
+    return text("{} has an active RDMA port that sennit cannot use; NCCL_NET=sennit overrides", site.rdma.any_device());
+  }
+  if (!site.rdma.ports.empty() && !wanted_on_rdma(request, lookup)) {
+    return text("{} has an active RDMA port; --verbs overrides", site.rdma.any_device());
   }
   std::string_view named = value_of(lookup, "NCCL_NET_PLUGIN");
   if (plugin::demands_sennit(lookup) || plugin::names_sennit(named)) return std::nullopt;
@@ -35,6 +46,12 @@ std::optional<std::string> reason_to_leave_alone(const NcclRequest& request, con
     other = other_plugin(lookup, "NCCL_ENV_PLUGIN", site.has_env_plugin, "libnccl-env.so");
   }
   return other ? std::optional(*other + "; NCCL_NET_PLUGIN=sennit overrides") : std::nullopt;
+}
+
+std::string describe_net(const plugin::RdmaSite& rdma, const plugin::Offer& offer) {
+  if (rdma.ports.empty()) return rdma.active.empty() ? "net" : "net (over TCP)";
+  if (offer.gives_up_gpu_direct) return "net (over verbs, giving up GPUDirect)";
+  return offer.gpu_direct ? "net (over verbs, with GPUDirect)" : "net (over verbs)";
 }
 
 }  // namespace
@@ -54,24 +71,30 @@ NcclChoice choose_for_nccl(const NcclRequest& request, const Variables& variable
     if (value_of(lookup, name).empty()) choice.defaults[name] = seen[name] = value;
   };
 
+  if (request.reaches_other_hosts && !wanted_on_rdma(request, lookup)) supply(plugin::kSpareRdma, "1");
   supply("NCCL_NET_PLUGIN", plugin::kName);
   // Without it NCCL 2.28 and 2.29 forget the plugin when the last communicator ends.
   supply("NCCL_NET_PLUGIN_REF_COUNT", "1");
   // This makes a failed load an error, but it also forbids stepping aside for RDMA, or for a second plugin.
   bool has_fallback = value_of(lookup, "NCCL_NET_PLUGIN").find(',') != std::string_view::npos;
-  if (!request.reaches_other_hosts && !has_fallback) supply("NCCL_NET", plugin::kName);
+  bool may_step_aside = request.reaches_other_hosts && request.transport != TransportChoice::kVerbs;
+  if (!may_step_aside && !has_fallback) supply("NCCL_NET", plugin::kName);
 
   // Only sennit's tuner keeps CollNet from the collectives that it would slow down.
   std::optional<std::string> tuner =
       other_plugin(lookup, "NCCL_TUNER_PLUGIN", site.has_tuner_plugin, "libnccl-tuner.so");
   if (!tuner) supply("NCCL_TUNER_PLUGIN", plugin::kName);
-  if (!tuner && request.collnet) supply("NCCL_COLLNET_ENABLE", "1");
+  plugin::Offer offer = plugin::choose_offer(site.rdma.ports, request.collnet_setting, lookup);
+  bool may_have_collnet = request.collnet && offer.collnet;
+  if (!tuner && may_have_collnet) supply("NCCL_COLLNET_ENABLE", "1");
 
-  bool collnet = request.collnet && plugin::switched_on(lookup, "NCCL_COLLNET_ENABLE", false);
+  std::string net = describe_net(site.rdma, offer);
+  bool collnet = may_have_collnet && plugin::switched_on(lookup, "NCCL_COLLNET_ENABLE", false);
   if (tuner) {
-    choice.summary = text("NCCL gets sennit's net{}, but not its tuner ({})", collnet ? " and CollNet" : "", *tuner);
+    choice.summary =
+        text("NCCL gets sennit's {}{}, but not its tuner ({})", net, collnet ? " and CollNet" : "", *tuner);
   } else {
-    choice.summary = collnet ? "NCCL gets sennit's net, tuner and CollNet" : "NCCL gets sennit's net and tuner";
+    choice.summary = text("NCCL gets sennit's {}{}", net, collnet ? ", tuner and CollNet" : " and tuner");
   }
   return choice;
 }

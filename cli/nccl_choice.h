@@ -10,8 +10,10 @@ namespace sennit::cli {
 
 struct NcclRequest {
   bool collnet = true;
+  bool verbs = false;
   bool reaches_other_hosts = false;  // the variables will travel to hosts that may have RDMA
   TransportChoice transport = TransportChoice::kAuto;
+  CollNetChoice collnet_setting = CollNetChoice::kAuto;
 };
 
 struct NcclChoice {

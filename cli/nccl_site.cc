@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "net/topology/system_files.h"
-#include "net/topology/topology.h"
 
 namespace sennit::cli {
 namespace {
@@ -33,11 +32,21 @@ std::string users_settings_file(const Variables& variables) {
 
 }  // namespace
 
+Variables read_nccl_files(const Variables& variables) {
+  Variables from_files;
+  read_settings_file(users_settings_file(variables), from_files);
+  read_settings_file("/etc/nccl.conf", from_files);
+  return from_files;
+}
+
 NcclSite survey_nccl_site(const Variables& variables) {
   NcclSite site;
-  read_settings_file(users_settings_file(variables), site.from_files);
-  read_settings_file("/etc/nccl.conf", site.from_files);
-  site.active_rdma = net::active_rdma_devices();
+  site.from_files = read_nccl_files(variables);
+  Variables seen = variables;
+  for (const auto& entry : site.from_files) {
+    if (entry.first.starts_with("NCCL_IB_")) seen.insert(entry);
+  }
+  site.rdma = plugin::survey_rdma(parse_settings(lookup_in(seen)));
   site.has_net_plugin = loader_finds("libnccl-net.so");
   site.has_tuner_plugin = loader_finds("libnccl-tuner.so");
   site.has_env_plugin = loader_finds("libnccl-env.so");

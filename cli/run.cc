@@ -47,6 +47,9 @@ void take_back_supplied(Variables& variables) {
 
 // Flags go before the environment.
 void apply_flags(const RunOptions& options, Variables& variables) {
+  // Otherwise GPUDirect would be given up for a CollNet that is not used.
+  if (options.no_collnet && plugin::holds(lookup_in(variables), "SENNIT_COLLNET", "on"))
+    variables["SENNIT_COLLNET"] = "off";
   if (options.no_backend) variables["SENNIT_SERVE_GLOO"] = "0";
   if (options.no_overlap) variables["SENNIT_OVERLAP"] = "off";
   if (options.overlap_cuda) variables["SENNIT_OVERLAP"] = "on";
@@ -57,8 +60,10 @@ void apply_flags(const RunOptions& options, Variables& variables) {
 std::string prepare_nccl(const RunOptions& options, const Settings& settings, Variables& variables) {
   if (options.no_plugin) return "NCCL is left as it is (--no-plugin)";
   NcclRequest request{.collnet = !options.no_collnet,
+                      .verbs = options.verbs,
                       .reaches_other_hosts = starts_ranks_on_other_hosts(options.command),
-                      .transport = settings.transport};
+                      .transport = settings.transport,
+                      .collnet_setting = settings.collnet};
   NcclChoice choice = choose_for_nccl(request, variables, survey_nccl_site(variables));
   if (!choice.uses_sennit) return choice.summary;
 

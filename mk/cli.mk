@@ -4,6 +4,7 @@ PYTHON_PACKAGE_LINK := $(BUILD)/lib/sennit-python
 
 $(COMMAND): $(call objects_of,$(call sources_in,cli net/topology) net/address.cc net/ibverbs.cc plugin/policy.cc) $(BASE_OBJECTS)
 	$(link_program)
+$(COMMAND): $(call objects_of,plugin/devices.cc plugin/rdma_site.cc net/verbs/mapping_watch.cc)
 
 $(PYTHON_PACKAGE_LINK):
 	@mkdir -p $(@D)

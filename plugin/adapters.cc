@@ -12,14 +12,16 @@ const char* lasting(const std::string& string) {
   return string.empty() ? nullptr : kStrings->insert(string).first->c_str();
 }
 
-Result devices(int* count) {
-  *count = 0;
-  return guarded("devices", [&] { *count = Runtime::current()->device_count(); });
+net::LastingMemory memory_of(void* data, size_t size, int kind) {
+  if (kind != abi::kHostMemory && kind != abi::kCudaMemory) {
+    fail(Fault::kInvalidArgument, "memory is of type 1 (host) or 2 (CUDA), not {}", kind);
+  }
+  return {.data = static_cast<std::byte*>(data), .bytes = size, .on_gpu = kind == abi::kCudaMemory};
 }
 
 Result deregister_memory(void* comm, void* memory) {
   if (memory == nullptr) return Result::kSuccess;
-  return guarded("deregMr", [&] { from_nccl<Comm>(comm).deregister_memory(static_cast<Region*>(memory)); });
+  return guarded("deregMr", [&] { from_nccl<Comm>(comm).deregister_memory(static_cast<Registration*>(memory)); });
 }
 
 Result test(void* request, int* done, int* size) {

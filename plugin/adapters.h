@@ -9,7 +9,8 @@
 #include "plugin/entry.h"
 
 // The entries that the net and CollNet tables share.
-// Pointers cross the interface as void*, and always as one of these types: Resource, Region, Request or the session's.
+// Pointers cross the interface as void*, and always as one of these types: Resource, Registration, Request or a
+// session.
 namespace sennit::plugin::adapters {
 
 using abi::Result;
@@ -46,8 +47,6 @@ size_t checked_length(Length length) {
 // A copy that stays valid for the life of the process, or null for an empty string.
 const char* lasting(const std::string& string);
 
-Result devices(int* count);
-
 template <int V>
 Result get_properties(int index, abi::Properties<V>* properties) {
   return guarded("getProperties", [&] {
@@ -55,11 +54,11 @@ Result get_properties(int index, abi::Properties<V>* properties) {
     *properties = {.name = lasting(device.name),
                    .pci_path = lasting(device.pci_path),
                    .guid = device.guid,
-                   .pointer_kinds = abi::kHostMemory,
+                   .pointer_kinds = device.pointer_kinds,
                    .registration_is_global = 0,
                    .force_flush = 0,
                    .speed_mbps = device.speed_mbps,
-                   .port = 0,
+                   .port = device.port,
                    .latency_us = 0,  // NCCL's choices depend on it, and it never compares the ranks' values
                    .max_comms = 1 << 20,
                    .max_receives = 1,
@@ -74,13 +73,14 @@ Result get_properties(int index, abi::Properties<V>* properties) {
   });
 }
 
+// Throws unless the kind is host or CUDA memory.
+net::LastingMemory memory_of(void* data, size_t size, int kind);
+
 template <class Length>
 Result register_memory(void* comm, void* data, Length size, int kind, void** memory) {
   *memory = nullptr;
-  return guarded("regMr", [&] {
-    if (kind != abi::kHostMemory) fail(Fault::kInvalidArgument, "sennit takes host memory only, not type {}", kind);
-    *memory = from_nccl<Comm>(comm).register_memory(Region::of(data, checked_length(size)));
-  });
+  return guarded("regMr",
+                 [&] { *memory = from_nccl<Comm>(comm).register_memory(memory_of(data, checked_length(size), kind)); });
 }
 
 Result deregister_memory(void* comm, void* memory);

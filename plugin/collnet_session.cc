@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "plugin/abi/common.h"
+#include "plugin/entry.h"
 #include "plugin/env.h"
 
 namespace sennit::plugin {
@@ -32,8 +33,18 @@ std::vector<net::Contact> contacts_of(std::span<void* const> handles) {
 
 }  // namespace
 
+void require_collnet(const Runtime& runtime) {
+  if (!runtime.offer().collnet) throw Declined{};
+}
+
 CollNetSession::CollNetSession(uint64_t communicator)
-    : Session(communicator), enabled_(switched_on(nccl_variable, "NCCL_COLLNET_ENABLE", false)) {}
+    : Session(communicator), enabled_(switched_on(nccl_variable, "NCCL_COLLNET_ENABLE", false)) {
+  require_collnet(*runtime());
+}
+
+int CollNetSession::traffic_class() const {
+  return has_context() ? runtime()->traffic_class(communicator()) : abi::kUnset;
+}
 
 CollNetSession::~CollNetSession() {
   if (used_ || !(enabled_ || listened_)) return;
@@ -51,9 +62,11 @@ CollNetListener* CollNetSession::listen(int device, std::span<std::byte> handle)
   auto listener = std::make_unique<CollNetListener>();
   std::ranges::fill(handle, std::byte{0});
   try {
-    auto group = std::make_unique<Group>(engine_of(device));
+    std::shared_ptr<Engine> engine = engine_of(device, traffic_class());
+    auto group = std::make_unique<Group>(engine);
     net::encode_contact(group->contact(), handle.first(net::kContactBytes));
     listener->group = std::move(group);
+    listener->endpoint = &engine->endpoint();
   } catch (...) {
     handle[net::kContactBytes] = kCannotListen;
     log(LogLevel::kWarn, "CollNet cannot listen, so it will be off on every node: {}", current_error().what());
@@ -68,8 +81,8 @@ Member* CollNetSession::connect(CollNetListener& listener, std::span<void* const
 
   // Whatever can fail here alone comes before the join, which ends in an agreement.
   Group& group = *owned;
-  int priority = has_context() ? runtime()->priority(communicator()) : 0;
-  Member* member = adopt(std::make_unique<Member>(std::move(owned), priority, used_));
+  Member* member =
+      adopt(std::make_unique<Member>(std::move(owned), *listener.endpoint, priority_of(traffic_class()), used_));
   try {
     group.join(contacts, rank);
   } catch (...) {

@@ -34,7 +34,15 @@ Result init(void** context, uint64_t communicator, abi::Logger logger) {
 
 Result init(abi::Logger logger) {
   log_to(logger);
-  return guarded("CollNet init", [] { Runtime::start(); });
+  return guarded("CollNet init", [] { require_collnet(*Runtime::start()); });
+}
+
+Result collnet_devices(int* count) {
+  *count = 0;
+  return guarded("CollNet devices", [&] {
+    std::shared_ptr<Runtime> runtime = Runtime::current();
+    if (runtime->offer().collnet) *count = runtime->device_count();
+  });
 }
 
 Result listen(void* context, int device, void* handle, void** listener) {
@@ -103,7 +111,7 @@ template <int V>
 constexpr abi::CollNetTable<V> collnet_table() {
   return {.name = kName,
           .init = init,
-          .devices = devices,
+          .devices = collnet_devices,
           .get_properties = get_properties<V>,
           .listen = listen,
           .connect = connect,

@@ -23,6 +23,17 @@ struct Region {
   bool overlaps(const Region& other) const {
     return size != 0 && other.size != 0 && begin < other.begin + other.size && other.begin < begin + size;
   }
+  // How many of its bytes lie at or after that address; 0 for one outside.
+  size_t bytes_from(const void* data) const {
+    size_t offset = reinterpret_cast<uintptr_t>(data) - begin;
+    return offset < size ? size - offset : 0;
+  }
+};
+
+struct Registration {
+  Region region;
+  bool on_gpu = false;
+  std::shared_ptr<net::Pinned> pinned;  // may be null for host memory
 };
 
 class Request {
@@ -36,16 +47,23 @@ class Request {
 
 class Comm : public Resource {
  public:
-  // TCP and shared memory need no pinning. A registration only tells when its memory is about to be freed.
-  Region* register_memory(Region region);
-  void deregister_memory(Region* registered);
+  // Pins the memory where there are RDMA ports. It is about to be freed when it is deregistered.
+  Registration* register_memory(const net::LastingMemory& memory);
+  void deregister_memory(Registration* registered);
+
+  bool takes_gpu_memory() const { return pointer_kinds_ != abi::kHostMemory; }
+
+ protected:
+  explicit Comm(int pointer_kinds) : pointer_kinds_(pointer_kinds) {}
 
  private:
+  virtual net::Endpoint& endpoint() const = 0;
   // On return, nothing that depends on this registration uses its memory.
-  virtual void stop_using(const Region& registered) = 0;
+  virtual void stop_using(const Registration& registered) = 0;
 
-  std::mutex regions_mutex_;
-  std::unordered_map<Region*, std::unique_ptr<Region>> regions_;
+  const int pointer_kinds_;
+  std::mutex registrations_mutex_;
+  std::unordered_map<Registration*, std::unique_ptr<Registration>> registrations_;
 };
 
 }  // namespace sennit::plugin

@@ -17,11 +17,23 @@ constexpr Duration kLateEnoughToLog = std::chrono::seconds(60);
 // Only whole messages count as progress, so a timeout also allows for moving them at this rate.
 constexpr double kSlowestBytesPerSecond = 10e6;
 
+// The sender's notice.
+struct Greeting {
+  uint32_t mailbox = 0;
+  uint32_t takes_gpu_memory = 0;
+};
+
+// Host memory can be pinned or copied when it is used. GPU memory cannot, and the CPU would fault on it.
+void require_registered(const void* data, size_t size, const Registration* registration) {
+  if (registration == nullptr || !registration->on_gpu || registration->region.bytes_from(data) >= size) return;
+  fail(Fault::kInvalidArgument, "{} bytes of GPU memory at {} are not within their registration", size, data);
+}
+
 }  // namespace
 
 template <class M, class W>
-Connection<M, W>::Connection(std::shared_ptr<Engine> shared)
-    : engine_(std::move(shared)), endpoint_(engine_->endpoint()) {}
+Connection<M, W>::Connection(std::shared_ptr<Engine> shared, int pointer_kinds)
+    : Comm(pointer_kinds), engine_(std::move(shared)), endpoint_(engine_->endpoint()) {}
 
 template <class M, class W>
 void Connection<M, W>::open() {
@@ -40,7 +52,8 @@ void Connection<M, W>::shut() {
 }
 
 template <class M, class W>
-void Connection<M, W>::meet(std::shared_ptr<net::Link> link, uint32_t peer_mailbox) {
+void Connection<M, W>::meet(std::shared_ptr<net::Link> link, uint32_t peer_mailbox, bool peer_takes_gpu_memory) {
+  direct_ = takes_gpu_memory() || peer_takes_gpu_memory;
   link_ = std::move(link);
   peer_mailbox_ = peer_mailbox;
   start(welcome_, 0, kWelcomeTag);
@@ -60,8 +73,11 @@ auto Connection<M, W>::free_slot() -> Slot* {
 }
 
 template <class M, class W>
-Request* Connection<M, W>::post(Slot& slot, Region memory, const Region* registration) {
-  slot.memory = memory;
+Request* Connection<M, W>::post(Slot& slot, const void* data, size_t size, const Registration* registration) {
+  bool pinned = size != 0 && registration != nullptr && registration->region.bytes_from(data) >= size;
+  slot.memory = pinned ? registration->pinned.get() : nullptr;
+  slot.direct = direct_;
+  slot.region = Region::of(data, size);
   slot.registration = registration;
   start(slot, sequence_++, kMessageTag);
   endpoint_.flush();
@@ -127,10 +143,11 @@ std::optional<size_t> Connection<M, W>::Slot::test() {
 
 // A message that was posted under another registration of the same memory goes on.
 template <class M, class W>
-void Connection<M, W>::stop_using(const Region& registered) {
+void Connection<M, W>::stop_using(const Registration& registered) {
   net::Endpoint::Lock lock = endpoint_.lock();
   for (Slot& slot : slots_) {
-    bool depends = slot.registration != nullptr ? slot.registration == &registered : slot.memory.overlaps(registered);
+    bool depends =
+        slot.registration != nullptr ? slot.registration == &registered : slot.region.overlaps(registered.region);
     if (depends && slot.pending()) stop(slot, Error(Fault::kAborted, "a message's memory was deregistered"));
   }
 }
@@ -138,7 +155,7 @@ void Connection<M, W>::stop_using(const Region& registered) {
 template <class M, class W>
 Duration Connection<M, W>::time_to_move_open_bytes() const {
   size_t bytes = 0;
-  for (const Slot& slot : slots_) bytes += slot.pending() ? std::min(slot.memory.size, kMaxCallBytes) : 0;
+  for (const Slot& slot : slots_) bytes += slot.pending() ? std::min(slot.region.size, kMaxCallBytes) : 0;
   return from_seconds(static_cast<double>(bytes) / kSlowestBytesPerSecond);
 }
 
@@ -163,14 +180,15 @@ void Connection<M, W>::on_tick(Time now) {
 template class Connection<net::Send, net::Receive>;
 template class Connection<net::Receive, net::Send>;
 
-Sender::Sender(std::shared_ptr<Engine> shared, const net::Contact& receiver, int priority)
-    : Connection(std::move(shared)), priority_(priority) {
+Sender::Sender(std::shared_ptr<Engine> shared, int pointer_kinds, const net::Contact& receiver,
+               bool receiver_takes_gpu_memory, int priority)
+    : Connection(std::move(shared), pointer_kinds), priority_(priority) {
   net::Endpoint::Lock lock = endpoint().lock();
   std::shared_ptr<net::Link> link = endpoint().link_to(receiver.card);
   open();
   try {
-    uint32_t mine = mailbox();
-    meet(link, receiver.mailbox);
+    Greeting mine{mailbox(), takes_gpu_memory() ? 1U : 0U};
+    meet(link, receiver.mailbox, receiver_takes_gpu_memory);
     endpoint().notify(*link, receiver.mailbox, std::as_bytes(std::span(&mine, 1)));
     endpoint().flush();
   } catch (...) {
@@ -180,8 +198,9 @@ Sender::Sender(std::shared_ptr<Engine> shared, const net::Contact& receiver, int
   }
 }
 
-Request* Sender::send(const void* data, size_t size, const Region* registration) {
+Request* Sender::send(const void* data, size_t size, const Registration* registration) {
   if (size > INT_MAX) fail(Fault::kInvalidArgument, "a message of {} bytes is more than test can report", size);
+  require_registered(data, size, registration);
   net::Endpoint::Lock lock = endpoint().lock();
   Slot* slot = free_slot();
   if (slot == nullptr) return nullptr;
@@ -189,7 +208,7 @@ Request* Sender::send(const void* data, size_t size, const Region* registration)
   slot->size = size;
   slot->priority = priority_;
   slot->age = engine().next_ticket();
-  return post(*slot, Region::of(data, size), registration);
+  return post(*slot, data, size, registration);
 }
 
 // The only notice that a receiver sends is a refusal.
@@ -197,13 +216,20 @@ void Sender::on_notice(const std::shared_ptr<net::Link>& link, std::span<const s
   give_up(Error(Fault::kMismatch, text("the listener of {} has a connection already", endpoint().describe(*link))));
 }
 
-Receiver::Receiver(std::shared_ptr<Engine> shared)
-    : Connection(std::move(shared)), trusts_marks_(nccl_marks_watched_receives()) {
+Receiver::Receiver(std::shared_ptr<Engine> shared, int pointer_kinds)
+    : Connection(std::move(shared), pointer_kinds),
+      trusts_marks_(nccl_marks_watched_receives()),
+      flushes_(!switched_on(nccl_variable, "NCCL_GDR_FLUSH_DISABLE", false)),
+      open_flushes_(endpoint()) {
   net::Endpoint::Lock lock = endpoint().lock();
   open();
 }
 
-Request* Receiver::receive(void* data, size_t capacity, const Region* registration, bool unmarked) {
+Request* Receiver::receive(void* data, size_t capacity, const Registration* registration, bool unmarked) {
+  // The room that NCCL offers is only an upper bound, which may reach past the registration.
+  require_registered(data, std::min<size_t>(capacity, 1), registration);
+  if (registration != nullptr && registration->on_gpu)
+    capacity = std::min(capacity, registration->region.bytes_from(data));
   net::Endpoint::Lock lock = endpoint().lock();
   Slot* slot = free_slot();
   if (slot == nullptr) return nullptr;
@@ -211,15 +237,28 @@ Request* Receiver::receive(void* data, size_t capacity, const Region* registrati
   slot->capacity = capacity;
   slot->likely_size = last_size();
   slot->ordered = !(unmarked && trusts_marks_);
-  return post(*slot, Region::of(data, capacity), registration);
+  return post(*slot, data, capacity, registration);
+}
+
+Request* Receiver::flush(const void* data, const Registration* registration) {
+  if (!flushes_ || registration == nullptr || !registration->on_gpu) return nullptr;
+  require_registered(data, 1, registration);
+  net::Endpoint::Lock lock = endpoint().lock();
+  return open_flushes_.start(peer_link(), *registration, static_cast<const std::byte*>(data));
+}
+
+void Receiver::stop_using(const Registration& registered) {
+  Connection::stop_using(registered);
+  net::Endpoint::Lock lock = endpoint().lock();
+  open_flushes_.stop_using(registered);
 }
 
 void Receiver::on_notice(const std::shared_ptr<net::Link>& link, std::span<const std::byte> notice) {
-  uint32_t theirs = 0;
+  Greeting theirs;
   if (notice.size() != sizeof theirs) return;
   std::memcpy(&theirs, notice.data(), sizeof theirs);
-  if (has_peer()) return endpoint().notify(*link, theirs, notice);
-  meet(link, theirs);
+  if (has_peer()) return endpoint().notify(*link, theirs.mailbox, notice);
+  meet(link, theirs.mailbox, theirs.takes_gpu_memory != 0);
 }
 
 }  // namespace sennit::plugin

@@ -7,11 +7,13 @@
 
 #include "plugin/abi/common.h"
 #include "plugin/comm.h"
+#include "plugin/flushes.h"
 
 // NCCL's one-way connections. Each end is a mailbox of the process's endpoint, so a connection costs no socket.
 //   1. The sender tells the receiver its mailbox in a notice.
 //   2. The receiver answers with an empty message, the welcome. Waiting for it fails if the receiver is gone.
 //   3. Messages follow, numbered from 0 at both ends, which matches them in posting order.
+// If either end takes GPU memory, both mark their messages as direct. The handle and the notice say whether it does.
 namespace sennit::plugin {
 
 // One end. `Message` is net::Send or net::Receive, and `Welcome` is the other.
@@ -38,29 +40,32 @@ class Connection : public Comm, protected net::Mailbox {
   };
 
   struct Slot final : Request, Tracked<Message> {
-    const Region* registration = nullptr;
-    Region memory;
+    const Registration* registration = nullptr;
+    Region region;
 
     std::optional<size_t> test() override;
   };
 
-  explicit Connection(std::shared_ptr<Engine> shared);
+  Connection(std::shared_ptr<Engine> shared, int pointer_kinds);
 
   // Callbacks may come between these two, so the most derived class calls them. `open` needs the lock.
   void open();
   void shut();
 
   // All of these need the endpoint's lock. `free_slot` gives null if all are taken.
-  void meet(std::shared_ptr<net::Link> link, uint32_t peer_mailbox);
+  void meet(std::shared_ptr<net::Link> link, uint32_t peer_mailbox, bool peer_takes_gpu_memory);
   Slot* free_slot();
-  Request* post(Slot& slot, Region memory, const Region* registration);
+  Request* post(Slot& slot, const void* data, size_t size, const Registration* registration);
   void give_up(const Error& error);
 
   Engine& engine() const { return *engine_; }
-  net::Endpoint& endpoint() const { return endpoint_; }
+  net::Endpoint& endpoint() const final { return endpoint_; }
   uint32_t mailbox() const { return mailbox_; }
   uint64_t last_size() const { return last_size_; }
   bool has_peer() const { return link_ != nullptr; }
+  const net::Link& peer_link() const { return *link_; }
+
+  void stop_using(const Registration& registered) override;
 
  private:
   template <class Transfer>
@@ -71,7 +76,6 @@ class Connection : public Comm, protected net::Mailbox {
   void remember(const Error& error);
   // The state after at most one pass of progress. Throws instead of giving kFailed.
   State advance(const std::atomic<State>& state);
-  void stop_using(const Region& registered) override;
   void on_tick(Time now) override;
   Duration time_to_move_open_bytes() const;
 
@@ -81,6 +85,7 @@ class Connection : public Comm, protected net::Mailbox {
   uint32_t mailbox_ = 0;
   uint32_t peer_mailbox_ = 0;
   uint32_t sequence_ = 0;
+  bool direct_ = false;
   std::optional<Error> failure_;  // the first; written once, before any state shows kFailed
 
   std::atomic<uint64_t> last_size_{0};  // of the latest message that test has reported
@@ -95,11 +100,12 @@ class Connection : public Comm, protected net::Mailbox {
 
 class Sender final : public Connection<net::Send, net::Receive> {
  public:
-  Sender(std::shared_ptr<Engine> shared, const net::Contact& receiver, int priority);
+  Sender(std::shared_ptr<Engine> shared, int pointer_kinds, const net::Contact& receiver,
+         bool receiver_takes_gpu_memory, int priority);
   ~Sender() override { shut(); }
 
   // Gives null while all slots are taken.
-  Request* send(const void* data, size_t size, const Region* registration);
+  Request* send(const void* data, size_t size, const Registration* registration);
 
  private:
   void on_notice(const std::shared_ptr<net::Link>& link, std::span<const std::byte> notice) override;
@@ -110,19 +116,25 @@ class Sender final : public Connection<net::Send, net::Receive> {
 // Takes the first sender that calls.
 class Receiver final : public Connection<net::Receive, net::Send> {
  public:
-  explicit Receiver(std::shared_ptr<Engine> shared);
+  Receiver(std::shared_ptr<Engine> shared, int pointer_kinds);
   ~Receiver() override { shut(); }
 
   net::Contact contact() const { return {endpoint().card(), mailbox()}; }
 
   // Gives null while all slots are taken. `unmarked` says that this call lacks the mark which NCCL, from 2.24, puts on
   // receives whose flags the GPU watches. Only then can the bytes land in any order.
-  Request* receive(void* data, size_t capacity, const Region* registration, bool unmarked);
+  Request* receive(void* data, size_t capacity, const Registration* registration, bool unmarked);
+
+  // Makes a message that has landed at `data` visible to the GPU. Gives null if it is already.
+  Request* flush(const void* data, const Registration* registration);
 
  private:
+  void stop_using(const Registration& registered) override;
   void on_notice(const std::shared_ptr<net::Link>& link, std::span<const std::byte> notice) override;
 
   const bool trusts_marks_;
+  const bool flushes_;
+  Flushes open_flushes_;
 };
 
 }  // namespace sennit::plugin

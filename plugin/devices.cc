@@ -20,10 +20,10 @@ bool user_turned_gpu_direct_off(const Lookup& lookup) {
   return level == "LOC" || (level.starts_with('0') && !switched_on(lookup, "NCCL_NET_GDR_LEVEL", true));
 }
 
-// NCCL uses dma-buf only if the CUDA driver can, and else trusts kCudaMemory.
+// Either kind gives GPUDirect. NCCL prefers dma-buf where the CUDA driver has it, and else relies on kCudaMemory.
 int pointer_kinds_of(const net::RdmaPort& port) {
-  if (!port.takes_gpu_memory) return abi::kHostMemory;
-  return abi::kHostMemory | (port.takes_dma_buffers ? abi::kDmaBuffer : abi::kCudaMemory);
+  return abi::kHostMemory | (port.takes_peer_memory ? abi::kCudaMemory : 0) |
+         (port.takes_dma_buffers ? abi::kDmaBuffer : 0);
 }
 
 std::vector<Device> one_for_each(std::span<const net::RdmaPort> ports) {
@@ -52,6 +52,7 @@ std::vector<Device> dividing(int total_mbps, int count, const std::function<std:
   return devices;
 }
 
+// Each has the path of the first port in its share.
 std::vector<Device> dividing_ports(const net::Host& host, int count) {
   int total_mbps = 0;
   for (const net::RdmaPort& port : host.rdma_ports) total_mbps += speed_or_guess(port.speed_mbps);

@@ -19,6 +19,10 @@ struct Offer {
   bool collnet = true;
   bool gives_up_gpu_direct = false;
   std::string reason{};  // a sentence for the log; empty where there was nothing to choose
+
+  // Whether it leaves out a CollNet that NCCL_COLLNET_ENABLE asks for, or gives up GPUDirect for one that is not
+  // enabled.
+  bool contradicts(bool collnet_enabled) const { return collnet_enabled ? !collnet : gives_up_gpu_direct; }
 };
 
 Offer choose_offer(std::span<const net::RdmaPort> ports, CollNetChoice collnet, const Lookup& lookup);

@@ -8,9 +8,12 @@
 // NCCL's variables, with the defaults that sennit supplies as NCCL's env plugin.
 namespace sennit::plugin {
 
+// What sennit will be to NCCL on a host.
+enum class Role : uint8_t { kNone, kNet, kNetAndCollNet };
+
 // The default for a variable that the user left unset, or null. There are none for a job that names another net or
-// net plugin, or if `steps_aside` says so. The result is a literal.
-const char* default_for(std::string_view name, const Lookup& lookup, const std::function<bool()>& steps_aside);
+// net plugin, nor for parts that are not in the role. The result is a literal.
+const char* default_for(std::string_view name, const Lookup& lookup, const std::function<Role()>& role);
 
 // The real environment first, then the defaults.
 const char* variable_or_default(const char* name);
@@ -24,7 +27,7 @@ const char* nccl_variable(const char* name);
 // Whether NCCL, from 2.24, is sure to mark every LL and LL128 receive.
 bool nccl_marks_watched_receives();
 
-// Applies the step-aside rule to this host, and warns the first time that it holds.
-bool steps_aside(TransportChoice transport);
+// Applies the step-aside rule to this process, and warns the first time that it holds.
+bool steps_aside(const RdmaSite& site);
 
 }  // namespace sennit::plugin

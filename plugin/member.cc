@@ -21,8 +21,8 @@ void shares_of(const Window& window, int ranks, size_t element_bytes, std::vecto
   for (size_t rank = 0; rank < into.size(); ++rank) into[rank] = (edge(rank + 1) - edge(rank)) / element_bytes;
 }
 
-Member::Member(std::unique_ptr<Group> group, int priority, std::atomic<bool>& used)
-    : group_(std::move(group)), used_(used) {
+Member::Member(std::unique_ptr<Group> group, net::Endpoint& endpoint, int priority, std::atomic<bool>& used)
+    : Comm(abi::kHostMemory), group_(std::move(group)), endpoint_(endpoint), used_(used) {
   call_.priority = priority;
 }
 
@@ -91,10 +91,11 @@ std::optional<size_t> Member::Slot::test() {
 }
 
 // NCCL registers its staging area many times and frees it after the first deregistration, so the handle is no guide.
-void Member::stop_using(const Region& registered) {
+void Member::stop_using(const Registration& registered) {
   std::scoped_lock lock(mutex_);
   bool in_use = std::ranges::any_of(slots_, [&](const Slot& slot) {
-    return slot.operation != nullptr && (slot.input.overlaps(registered) || slot.output.overlaps(registered));
+    return slot.operation != nullptr &&
+           (slot.input.overlaps(registered.region) || slot.output.overlaps(registered.region));
   });
   if (in_use) group_->cancel_open("NCCL released the buffers of open calls, as it does when a communicator is aborted");
 }

@@ -24,8 +24,8 @@ void shares_of(const Window& window, int ranks, size_t element_bytes, std::vecto
 // Thread-safe.
 class Member final : public Comm {
  public:
-  // `used` is set by the first call, and must outlive the member.
-  Member(std::unique_ptr<Group> group, int priority, std::atomic<bool>& used);
+  // The endpoint is the group's. `used` is set by the first call, and must outlive the member.
+  Member(std::unique_ptr<Group> group, net::Endpoint& endpoint, int priority, std::atomic<bool>& used);
 
   Request* all_reduce(const void* input, void* output, size_t count, DataType type, ReduceOp op);
 
@@ -48,9 +48,11 @@ class Member final : public Comm {
   Shape& begin_call(Collective collective, DataType type, ReduceOp op);
   Request* post(const void* input, size_t input_bytes, void* output, size_t output_bytes);
 
-  void stop_using(const Region& registered) override;
+  net::Endpoint& endpoint() const override { return endpoint_; }
+  void stop_using(const Registration& registered) override;
 
   const std::unique_ptr<Group> group_;
+  net::Endpoint& endpoint_;
   std::atomic<bool>& used_;
   std::mutex mutex_;
   Call call_;  // reused, so that its shares are allocated once

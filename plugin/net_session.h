@@ -22,18 +22,19 @@ class NetListener final : public Resource {
 class NetSession final : public Session {
  public:
   NetSession() = default;
-  NetSession(uint64_t communicator, int priority);
+  NetSession(uint64_t communicator, int traffic_class);
   ~NetSession() override;
 
-  int priority() const { return priority_; }
+  int traffic_class() const { return traffic_class_; }
 
+  // Before v11 the class is not known here, and the receiver takes its sender's.
   NetListener* listen(int device, std::span<std::byte> handle);
 
   // Null until the receiver has answered; call again with an equal handle. Never blocks.
-  Sender* connect(int device, std::span<const std::byte> handle, int priority);
+  Sender* connect(int device, std::span<const std::byte> handle, int traffic_class);
 
  private:
-  const int priority_ = 0;
+  const int traffic_class_ = abi::kUnset;
   std::mutex attempts_mutex_;
   std::map<std::pair<uint64_t, uint32_t>, std::unique_ptr<Sender>> attempts_;  // by endpoint and mailbox
 };

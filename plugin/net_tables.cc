@@ -7,9 +7,7 @@
 namespace sennit::plugin::adapters {
 namespace {
 
-int priority_in(const abi::NetConfig* config) {
-  return priority_of(config != nullptr ? config->traffic_class : abi::kUnset);
-}
+int class_in(const abi::NetConfig* config) { return config != nullptr ? config->traffic_class : abi::kUnset; }
 
 template <int V>
 Result init(void** context, uint64_t communicator, abi::NetConfig* config, abi::Logger logger,
@@ -17,7 +15,7 @@ Result init(void** context, uint64_t communicator, abi::NetConfig* config, abi::
   *context = nullptr;
   log_to(logger);
   return guarded("init", [&] {
-    auto session = std::make_unique<NetSession>(communicator, priority_in(config));
+    auto session = std::make_unique<NetSession>(communicator, class_in(config));
     Runtime::current()->announce(V);
     *context = session.release();
   });
@@ -34,6 +32,11 @@ Result init(abi::Logger logger, abi::ProfilerCallback /*profiler*/) {
   return init<V>(logger);
 }
 
+Result devices(int* count) {
+  *count = 0;
+  return guarded("devices", [&] { *count = Runtime::current()->device_count(); });
+}
+
 Result listen(void* context, int device, void* handle, void** listener) {
   *listener = nullptr;
   return guarded("listen",
@@ -46,8 +49,8 @@ Result connect_in(void* context, int device, const abi::NetConfig* config, void*
   *sender = nullptr;
   return guarded("connect", [&] {
     auto& session = session_of<NetSession>(context);
-    int priority = config != nullptr ? priority_in(config) : session.priority();
-    *sender = to_nccl(session.connect(device, handle_bytes(handle), priority));
+    int traffic_class = config != nullptr ? class_in(config) : session.traffic_class();
+    *sender = to_nccl(session.connect(device, handle_bytes(handle), traffic_class));
   });
 }
 
@@ -72,12 +75,23 @@ Result accept(void* listener, void** receiver) {
 
 Result accept(void* listener, void** receiver, abi::OffloadHandle** /*offload*/) { return accept(listener, receiver); }
 
+Result register_dma_buffer(void* comm, void* data, size_t size, int kind, uint64_t offset, int descriptor,
+                           void** memory) {
+  *memory = nullptr;
+  return guarded("regMrDmaBuf", [&] {
+    net::LastingMemory lasting = memory_of(data, size, kind);
+    lasting.dma_buffer = descriptor;  // with -1, NCCL's own net registers by address too
+    lasting.offset = offset;
+    *memory = from_nccl<Comm>(comm).register_memory(lasting);
+  });
+}
+
 // Tags choose among the buffers of one receive, and a receive has only one.
 template <class Length>
 Result isend(void* sender, void* data, Length size, int /*tag*/, void* memory, void** request) {
   *request = nullptr;
   return guarded("isend", [&] {
-    *request = from_nccl<Sender>(sender).send(data, checked_length(size), static_cast<Region*>(memory));
+    *request = from_nccl<Sender>(sender).send(data, checked_length(size), static_cast<Registration*>(memory));
   });
 }
 
@@ -92,7 +106,7 @@ Result irecv(void* receiver, int count, void** data, Length* sizes, int* /*tags*
   *request = nullptr;
   return guarded("irecv", [&] {
     if (count != 1) fail(Fault::kInvalidArgument, "a receive has {} buffers, but maxRecvs is 1", count);
-    const auto* registration = memories != nullptr ? static_cast<Region*>(memories[0]) : nullptr;
+    const auto* registration = memories != nullptr ? static_cast<Registration*>(memories[0]) : nullptr;
     *request = from_nccl<Receiver>(receiver).receive(data[0], checked_length(sizes[0]), registration, unmarked);
   });
 }
@@ -102,10 +116,14 @@ Result irecv(void* receiver, int count, void** data, size_t* sizes, int* tags, v
   return irecv(receiver, count, data, sizes, tags, memories, request);
 }
 
-// Host memory needs no flush, which a null request says.
-Result iflush(void* /*receiver*/, int /*count*/, void** /*data*/, int* /*sizes*/, void** /*memories*/, void** request) {
+// A null request says that there is nothing to wait for.
+Result iflush(void* receiver, int count, void** data, int* sizes, void** memories, void** request) {
   *request = nullptr;
-  return Result::kSuccess;
+  return guarded("iflush", [&] {
+    if (count != 1) fail(Fault::kInvalidArgument, "a flush has {} buffers, but maxRecvs is 1", count);
+    if (sizes[0] == 0 || memories == nullptr) return;
+    *request = from_nccl<Receiver>(receiver).flush(data[0], static_cast<Registration*>(memories[0]));
+  });
 }
 
 template <int V>
@@ -118,7 +136,7 @@ constexpr abi::NetTable<V> net_table() {
           .connect = connect,
           .accept = accept,
           .register_memory = register_memory,
-          .register_dma_buffer = nullptr,
+          .register_dma_buffer = register_dma_buffer,
           .deregister_memory = deregister_memory,
           .isend = isend,
           .irecv = irecv,

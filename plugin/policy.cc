@@ -43,16 +43,27 @@ bool nccl_shows_warnings(const Lookup& lookup) {
   return std::ranges::any_of(kLevels, [&](std::string_view level) { return holds(lookup, "NCCL_DEBUG", level); });
 }
 
-std::optional<std::string> reason_to_step_aside(TransportChoice transport, std::span<const std::string> active_rdma,
-                                                const Lookup& lookup) {
-  bool told_to_stay = transport != TransportChoice::kAuto || demands_sennit(lookup);
-  if (active_rdma.empty() || told_to_stay || switched_on(lookup, "NCCL_IB_DISABLE", false)) return std::nullopt;
-  return text(
-      "sennit steps aside for NCCL's own transport: this host has an active RDMA port ({}), and sennit has no verbs "
-      "transport. To use sennit over TCP anyway, set NCCL_NET=sennit or SENNIT_TRANSPORT=tcp on every host",
-      active_rdma.front());
+std::optional<std::string> reason_to_step_aside(const RdmaSite& site, const Lookup& lookup) {
+  bool told_to_stay = demands_sennit(lookup) || holds(lookup, "SENNIT_TRANSPORT", "verbs");
+  if (told_to_stay || site.any_device().empty()) return std::nullopt;
+  std::string fact = text("sennit steps aside for NCCL's own transport: this host has an active RDMA port ({})",
+                          printable(site.any_device()));
+  if (site.ports.empty()) {
+    return fact +
+           " that sennit cannot use, and sennit doctor says why. To use sennit over TCP anyway, set NCCL_NET=sennit or "
+           "SENNIT_TRANSPORT=tcp on every host";
+  }
+  if (lookup(kSpareRdma) != nullptr) return fact + ", and sennit run was not given --verbs";
+  return std::nullopt;
 }
 
 int priority_of(int traffic_class) { return traffic_class == abi::kUnset ? 0 : traffic_class; }
+
+// Negative classes are sennit's background priorities. A packet has four bits for one mark and eight for the other.
+void mark_with(int traffic_class, RdmaSettings& settings) {
+  if (traffic_class < 0) return;
+  if (!settings.service_level) settings.service_level = traffic_class & 0xf;
+  if (!settings.traffic_class) settings.traffic_class = traffic_class & 0xff;
+}
 
 }  // namespace sennit::plugin

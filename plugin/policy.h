@@ -2,16 +2,19 @@
 
 #include <functional>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 
 #include "base/settings.h"
+#include "plugin/rdma_site.h"
 
 // What the plugin concludes from NCCL's variables. Pure functions.
 namespace sennit::plugin {
 
 inline constexpr const char* kName = "sennit";
+
+// Set by a `sennit run` that cannot see the job's hosts and was not asked for verbs.
+inline constexpr const char* kSpareRdma = "_SENNIT_SPARE_RDMA";
 
 // Gives a variable's value, or null.
 using Lookup = std::function<const char*(const char*)>;
@@ -35,10 +38,12 @@ bool demands_other_net(const Lookup& lookup);
 bool nccl_shows_warnings(const Lookup& lookup);
 
 // Why sennit must leave this host to NCCL's own transport, if it must.
-std::optional<std::string> reason_to_step_aside(TransportChoice transport, std::span<const std::string> active_rdma,
-                                                const Lookup& lookup);
+std::optional<std::string> reason_to_step_aside(const RdmaSite& site, const Lookup& lookup);
 
 // Higher goes first, and a communicator without a class has 0.
 int priority_of(int traffic_class);
+
+// As in NCCL, a communicator's class stands in for NCCL_IB_SL and for NCCL_IB_TC, whichever are unset.
+void mark_with(int traffic_class, RdmaSettings& settings);
 
 }  // namespace sennit::plugin

@@ -1,6 +1,9 @@
 #include "plugin/runtime.h"
 
+#include <algorithm>
+
 #include "base/descriptor.h"
+#include "base/split.h"
 #include "plugin/entry.h"
 #include "plugin/env.h"
 #include "sennit.h"
@@ -22,17 +25,33 @@ Latest& latest() {
 std::shared_ptr<Runtime> make_runtime() {
   try {
     Settings settings = read_settings();
-    if (steps_aside(settings.transport)) throw Declined{};
-    return std::make_shared<Runtime>(settings, net::discover_host(settings));
+    net::Host host = net::discover_host(settings);
+    if (steps_aside(rdma_of(host, settings))) throw Declined{};
+    return std::make_shared<Runtime>(settings, std::move(host));
   } catch (const Error& error) {
+    // After a failed init NCCL takes another net, unless NCCL_NET forbids it.
+    if (holds(environment, "SENNIT_TRANSPORT", "verbs") && !demands_sennit(environment)) {
+      return std::make_shared<Runtime>(Settings(), net::Host(), error);
+    }
     log(LogLevel::kWarn, "sennit cannot start, and NCCL will run without it or fail: {}", error.what());
     throw Declined{};
   }
 }
 
-std::string_view describe(TransportChoice transport) {
-  if (transport == TransportChoice::kAuto) return "TCP and shared memory";
-  return transport == TransportChoice::kTcp ? "TCP" : "shared memory";
+std::string describe_transports(TransportChoice transport, const net::Host& host) {
+  std::string nics;
+  std::string ports;
+  for (const net::Nic& nic : host.nics) append_listed(nics, nic.name);
+  for (const net::RdmaPort& port : host.rdma_ports) append_listed(ports, port.name());
+  if (!ports.empty()) return text("verbs on {}, with TCP on {} standing by", ports, nics);
+  if (transport == TransportChoice::kAuto) return "TCP and shared memory on " + nics;
+  return (transport == TransportChoice::kTcp ? "TCP on " : "shared memory on ") + nics;
+}
+
+std::string describe_speeds(const std::vector<Device>& devices) {
+  auto [slowest, fastest] = std::ranges::minmax_element(devices, {}, &Device::speed_mbps);
+  std::string range = slowest->speed_mbps == fastest->speed_mbps ? "" : text(" to {}", fastest->speed_mbps);
+  return text("{} x {}{} Mb/s", devices.size(), slowest->speed_mbps, range);
 }
 
 }  // namespace
@@ -54,9 +73,11 @@ std::shared_ptr<Runtime> Runtime::current() {
   return latest().runtime;
 }
 
-Runtime::Runtime(Settings settings, net::Host host)
+Runtime::Runtime(Settings settings, net::Host host, std::optional<Error> refusal)
     : settings_(std::move(settings)),
       host_(std::move(host)),
+      refusal_(std::move(refusal)),
+      offer_(choose_offer(host_.rdma_ports, settings_.collnet, environment)),
       devices_(list_devices(host_, settings_, environment)),
       forks_(fork_count()) {}
 
@@ -67,43 +88,65 @@ const Device& Runtime::device(int index) const {
   return devices_[index];
 }
 
-std::shared_ptr<Engine> Runtime::engine() {
+std::shared_ptr<Engine> Runtime::engine(int device_index, int traffic_class) {
+  if (refusal_) throw Error(*refusal_);
+  device(device_index);
+  Settings settings = settings_;
+  EngineKey key;
+  if (!host_.rdma_ports.empty()) {
+    mark_with(traffic_class, settings.rdma);
+    key = {device_index, settings.rdma.service_level, settings.rdma.traffic_class};
+  }
   std::scoped_lock lock(mutex_);
-  std::shared_ptr<Engine> engine = engine_.lock();
-  if (!engine) engine_ = engine = std::make_shared<Engine>(settings_, host_);
+  std::erase_if(engines_, [](const auto& entry) { return entry.second.expired(); });
+  std::shared_ptr<Engine> engine = engines_[key].lock();
+  if (!engine) {
+    net::Host host = host_;
+    net::take_share_of_ports(host, device_index, device_count());
+    engines_[key] = engine = std::make_shared<Engine>(settings, std::move(host));
+  }
   return engine;
 }
 
 bool Runtime::engine_lives() {
   std::scoped_lock lock(mutex_);
-  return !engine_.expired();
+  return std::ranges::any_of(engines_, [](const auto& entry) { return !entry.second.expired(); });
 }
 
 void Runtime::announce(int net_version) {
   if (announced_.exchange(true)) return;
-  std::string nics;
-  for (const net::Nic& nic : host_.nics) nics += (nics.empty() ? "" : ", ") + nic.name;
-  bool collnet = switched_on(nccl_variable, "NCCL_COLLNET_ENABLE", false);
-  log(LogLevel::kInfo, "sennit {} is NCCL's net (v{}): {} on {}, as {} x {} Mb/s; CollNet is {}", SENNIT_VERSION,
-      net_version, describe(settings_.transport), nics, device_count(), devices_.front().speed_mbps,
-      collnet ? "enabled" : "off, because NCCL_COLLNET_ENABLE is not 1 (unless the application sets collnetEnable)");
+  if (refusal_) {
+    return log(
+        LogLevel::kWarn,
+        "sennit cannot start, and will fail NCCL's connections because SENNIT_TRANSPORT=verbs allows no other net: {}",
+        refusal_->what());
+  }
+  bool enabled = switched_on(nccl_variable, "NCCL_COLLNET_ENABLE", false);
+  const char* collnet = !offer_.collnet ? "left out"
+                        : enabled
+                            ? "enabled"
+                            : "off, because NCCL_COLLNET_ENABLE is not 1 (unless the application sets collnetEnable)";
+  log(LogLevel::kInfo, "sennit {} is NCCL's net (v{}): {}, as {}{}; CollNet is {}", SENNIT_VERSION, net_version,
+      describe_transports(settings_.transport, host_), describe_speeds(devices_),
+      offer_.gpu_direct ? " with GPUDirect" : "", collnet);
+  if (!offer_.reason.empty()) log_line(offer_.contradicts(enabled) ? LogLevel::kWarn : LogLevel::kInfo, offer_.reason);
 }
 
-void Runtime::add_priority(uint64_t communicator, int priority) {
+void Runtime::add_traffic_class(uint64_t communicator, int traffic_class) {
   std::scoped_lock lock(mutex_);
-  priorities_.emplace(communicator, priority);
+  traffic_classes_.emplace(communicator, traffic_class);
 }
 
-void Runtime::remove_priority(uint64_t communicator) {
+void Runtime::remove_traffic_class(uint64_t communicator) {
   std::scoped_lock lock(mutex_);
-  auto found = priorities_.find(communicator);
-  if (found != priorities_.end()) priorities_.erase(found);
+  auto found = traffic_classes_.find(communicator);
+  if (found != traffic_classes_.end()) traffic_classes_.erase(found);
 }
 
-int Runtime::priority(uint64_t communicator) {
+int Runtime::traffic_class(uint64_t communicator) {
   std::scoped_lock lock(mutex_);
-  auto found = priorities_.find(communicator);
-  return found != priorities_.end() ? found->second : 0;
+  auto found = traffic_classes_.find(communicator);
+  return found != traffic_classes_.end() ? found->second : abi::kUnset;
 }
 
 }  // namespace sennit::plugin

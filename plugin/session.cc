@@ -15,12 +15,10 @@ void Session::close(Resource* resource) {
   lock.unlock();  // its destructor takes the endpoint's lock, and may end the engine
 }
 
-std::shared_ptr<Engine> Session::engine_of(int device) {
-  std::shared_ptr<Runtime> shared = runtime();
-  shared->device(device);
-  std::shared_ptr<Engine> engine = shared->engine();
+std::shared_ptr<Engine> Session::engine_of(int device, int traffic_class) {
+  std::shared_ptr<Engine> engine = runtime()->engine(device, traffic_class);
   std::scoped_lock lock(mutex_);
-  if (has_context()) engine_ = engine;
+  if (has_context()) engines_.insert(engine);
   return engine;
 }
 

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <mutex>
+#include <set>
 #include <unordered_map>
 
 #include "plugin/runtime.h"
@@ -27,7 +28,7 @@ class Resource {
 
 // The context of one communicator rank, from init to finalize. Thread-safe.
 // Tables before v11 have no contexts and no finalize. All their calls share one session without a runtime, which
-// leaves the engine to its resources, so that the engine ends when the last of them is closed.
+// leaves the engines to its resources, so that each ends when the last of its own is closed.
 class Session {
  public:
   Session() = default;
@@ -49,7 +50,7 @@ class Session {
   std::shared_ptr<Runtime> runtime() const { return has_context() ? runtime_ : Runtime::current(); }
 
   // Throws if there is no such device.
-  std::shared_ptr<Engine> engine_of(int device);
+  std::shared_ptr<Engine> engine_of(int device, int traffic_class);
 
  private:
   void own(std::unique_ptr<Resource> resource);
@@ -57,7 +58,7 @@ class Session {
   const std::shared_ptr<Runtime> runtime_;
   const uint64_t communicator_ = 0;
   std::mutex mutex_;
-  std::shared_ptr<Engine> engine_;  // kept so that no close has to wait for its end
+  std::set<std::shared_ptr<Engine>> engines_;  // kept so that no close has to wait for the end of one
   std::unordered_map<Resource*, std::unique_ptr<Resource>> resources_;
 };
 

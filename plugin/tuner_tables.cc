@@ -28,8 +28,8 @@ void log_missing_collnet(Context& context, Function function, size_t bytes) {
         context.nodes,
         context.ranks > context.nodes
             ? "it drops CollNet in a split communicator, beyond 8 GPUs a node, and from 2.32 with more GPUs than "
-              "SENNIT_NCCL_DEVICES"
-            : "the communicator is a split, CollNet could not connect, or sennit is not its net");
+              "SENNIT_NCCL_DEVICES; or sennit has left CollNet out"
+            : "the communicator is a split, CollNet was left out or could not connect, or sennit is not its net");
   });
 }
 

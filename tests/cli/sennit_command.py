@@ -20,6 +20,10 @@ BASE = {
     "GLOO_SOCKET_IFNAME": "lo",
 }
 
+# A host with two RoCE ports that sennit can use, and the same with a GPU driver. The fake's ports take dma-buf.
+FAKE_VERBS = {"LD_LIBRARY_PATH": str(BUILD / "tests/fake-verbs"), "NCCL_IB_DISABLE": None}
+GPU_DIRECT = FAKE_VERBS | {"LD_LIBRARY_PATH": f"{BUILD}/tests/fake-verbs:{BUILD}/tests/fake-gpu-driver"}
+
 
 def start(command, variables=None, **options):
     ours = ("NCCL_", "SENNIT_", "_SENNIT_", "GLOO_", "TORCH_", "PYTHON", "LD_LIBRARY_PATH")

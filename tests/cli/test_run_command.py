@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from sennit_command import BUILD, SENNIT, copy_of_the_build, execute, finish, sennit_run, start, succeeded
+from sennit_command import BUILD, FAKE_VERBS, GPU_DIRECT, SENNIT, copy_of_the_build, execute, finish, sennit_run, start, succeeded
 
 LIB = str(BUILD / "lib")
 NET = {"NCCL_NET_PLUGIN": "sennit", "NCCL_NET_PLUGIN_REF_COUNT": "1", "NCCL_NET": "sennit"}
@@ -142,16 +142,61 @@ def test_sennit_is_not_demanded_where_another_net_may_be_meant():
         assert "NCCL_NET" not in planned
 
 
-def test_a_host_with_rdma_keeps_it():
-    seen = Seen(variables={"NCCL_IB_DISABLE": None}, under=ON_RDMA_HOST)
+@pytest.mark.parametrize("flags", [(), ("--verbs",)])
+def test_a_host_with_rdma_that_sennit_cannot_use_keeps_it(flags):
+    seen = Seen(*flags, variables={"NCCL_IB_DISABLE": None}, under=ON_RDMA_HOST)
     assert seen.nccl == {}
-    assert "fake0 has an active RDMA port" in seen.said
+    assert "fake0 has an active RDMA port that sennit cannot use" in seen.said
     assert "PyTorch gets sennit" in seen.said
 
 
-@pytest.mark.parametrize("told", [{"SENNIT_TRANSPORT": "tcp"}, {"NCCL_NET": "sennit"}, {"NCCL_IB_DISABLE": "1"}])
+@pytest.mark.parametrize(
+    "told", [{"SENNIT_TRANSPORT": "tcp"}, {"NCCL_NET": "sennit"}, {"NCCL_IB_DISABLE": "1"}, {"NCCL_IB_HCA": "^fake0"}]
+)
 def test_a_host_with_rdma_gets_sennit_when_told_to(told):
     assert Seen(variables={"NCCL_IB_DISABLE": None} | told, under=ON_RDMA_HOST).nccl == EVERYTHING
+
+
+def test_verbs_replaces_nccls_transport_only_on_request():
+    seen = Seen(variables=FAKE_VERBS)
+    assert seen.nccl == {}
+    assert "NCCL is left as it is (fake0 has an active RDMA port; --verbs overrides)" in seen.said
+
+    told = [{"SENNIT_TRANSPORT": "verbs"}, {"NCCL_NET": "sennit"}, {"NCCL_NET_PLUGIN": "sennit"}]
+    for seen in [Seen("--verbs", variables=FAKE_VERBS), *(Seen(variables=FAKE_VERBS | one) for one in told)]:
+        assert seen.nccl == EVERYTHING
+        assert "NCCL gets sennit's net (over verbs), tuner and CollNet;" in seen.said
+
+
+def test_the_ports_are_those_that_nccl_conf_selects(tmp_path):
+    (tmp_path / "nccl.conf").write_text("NCCL_IB_HCA=fake1\n")
+    assert "(fake1 has" in Seen(variables=FAKE_VERBS | {"NCCL_CONF_FILE": str(tmp_path / "nccl.conf")}).said
+
+
+def test_gpu_direct_goes_before_collnet_unless_the_user_says_otherwise():
+    without_collnet = NET | {"NCCL_TUNER_PLUGIN": "sennit"}
+    seen = Seen("--verbs", variables=GPU_DIRECT)
+    assert seen.nccl == without_collnet
+    assert "net (over verbs, with GPUDirect) and tuner;" in seen.said
+
+    seen = Seen("--verbs", variables=GPU_DIRECT | {"SENNIT_COLLNET": "on"})
+    assert seen.nccl == EVERYTHING
+    assert "net (over verbs, giving up GPUDirect), tuner and CollNet;" in seen.said
+
+    seen = Seen("--verbs", "--no-collnet", variables=GPU_DIRECT | {"SENNIT_COLLNET": "on"})
+    assert seen.all["SENNIT_COLLNET"] == "off"
+    assert "net (over verbs, with GPUDirect) and tuner;" in seen.said
+    assert Seen(variables={"SENNIT_COLLNET": "off"}).nccl == without_collnet
+
+
+def test_hosts_behind_a_launcher_keep_their_rdma_unless_verbs_is_asked_for():
+    def planned(*flags, variables=None):
+        return json.loads(succeeded(sennit_run(*flags, "--dry-run", "--json", "srun", variables=variables)).stdout)["set"]
+
+    assert "_SENNIT_SPARE_RDMA" in planned()
+    assert planned("--verbs").keys().isdisjoint({"_SENNIT_SPARE_RDMA", "NCCL_NET"})
+    assert planned(variables={"SENNIT_TRANSPORT": "verbs"})["NCCL_NET"] == "sennit"
+    assert "_SENNIT_SPARE_RDMA" not in Seen("--verbs", variables=planned()).all
 
 
 def test_nesting_changes_nothing_more():

@@ -15,32 +15,38 @@ namespace {
 using test::lookup_in;
 using test::Variables;
 
-std::optional<std::string> on_rdma_host(const Variables& variables,
-                                        TransportChoice transport = TransportChoice::kAuto) {
-  return reason_to_step_aside(transport, std::vector<std::string>{"mlx5_3"}, lookup_in(variables));
+net::RdmaPort port(const char* device, const char* pci_path, int speed_mbps, bool takes_gpu_memory = false) {
+  net::RdmaPort made;
+  made.device = device;
+  made.pci_path = pci_path;
+  made.speed_mbps = speed_mbps;
+  made.takes_gpu_memory = made.takes_dma_buffers = takes_gpu_memory;
+  return made;
 }
 
-TEST(StepAside, NamesThePortAndTheWaysToStay) {
-  std::string reason = on_rdma_host({}).value_or("");
-  for (const char* word : {"mlx5_3", "NCCL_NET=sennit", "SENNIT_TRANSPORT=tcp"}) {
+const RdmaSite kUnusable = {.active = {"efa_0"}, .ports = {}, .why_no_ports = ""};
+const RdmaSite kUsable = {.active = {"mlx5_3"}, .ports = {port("mlx5_3", "", 0)}, .why_no_ports = ""};
+
+TEST(StepAside, ForAPortThatOnlyNcclCanUseNamingTheWaysToStay) {
+  std::string reason = reason_to_step_aside(kUnusable, lookup_in({{"NCCL_NET_PLUGIN", "sennit"}})).value_or("");
+  for (const char* word : {"efa_0", "NCCL_NET=sennit", "SENNIT_TRANSPORT=tcp"}) {
     EXPECT_NE(reason.find(word), std::string::npos) << reason;
   }
 }
 
-TEST(StepAside, NotWithoutAnActivePort) {
-  EXPECT_FALSE(reason_to_step_aside(TransportChoice::kAuto, {}, lookup_in({})));
+TEST(StepAside, NotWithoutAnActivePortOrWithAUsableOne) {
+  EXPECT_FALSE(reason_to_step_aside({}, lookup_in({{kSpareRdma, "1"}})));
+  EXPECT_FALSE(reason_to_step_aside(kUsable, lookup_in({})));
 }
 
 TEST(StepAside, NotWhenToldToStay) {
-  EXPECT_FALSE(on_rdma_host({}, TransportChoice::kTcp));
-  EXPECT_FALSE(on_rdma_host({{"NCCL_NET", "SENNIT"}}));
-  EXPECT_FALSE(on_rdma_host({{"NCCL_IB_DISABLE", "1"}}));
-  EXPECT_FALSE(on_rdma_host({{"NCCL_IB_DISABLE", "0x1"}}));
+  EXPECT_FALSE(reason_to_step_aside(kUnusable, lookup_in({{"NCCL_NET", "SENNIT"}})));
+  EXPECT_FALSE(reason_to_step_aside(kUsable, lookup_in({{kSpareRdma, "1"}, {"SENNIT_TRANSPORT", "verbs"}})));
 }
 
-TEST(StepAside, EvenIfOnlyLoadedOrIfNcclWouldIgnoreTheValue) {
-  EXPECT_TRUE(on_rdma_host({{"NCCL_NET_PLUGIN", "sennit"}, {"NCCL_COLLNET_ENABLE", "1"}}));
-  for (const char* value : {"0", "", "true"}) EXPECT_TRUE(on_rdma_host({{"NCCL_IB_DISABLE", value}})) << value;
+TEST(StepAside, ForAnyPortIfSennitRunCouldNotSeeThisHost) {
+  std::string reason = reason_to_step_aside(kUsable, lookup_in({{kSpareRdma, "1"}})).value_or("");
+  EXPECT_NE(reason.find("--verbs"), std::string::npos) << reason;
 }
 
 TEST(PluginNames, OnlyTheFirstEntrysFileCounts) {
@@ -52,8 +58,8 @@ TEST(PluginNames, OnlyTheFirstEntrysFileCounts) {
   }
 }
 
-std::string default_of(const char* name, const Variables& variables, bool steps_aside = false) {
-  const char* value = default_for(name, lookup_in(variables), [&] { return steps_aside; });
+std::string default_of(const char* name, const Variables& variables, Role role = Role::kNetAndCollNet) {
+  const char* value = default_for(name, lookup_in(variables), [&] { return role; });
   return value != nullptr ? value : "unset";
 }
 
@@ -69,8 +75,13 @@ TEST(EnvDefaults, LeaveAnotherNetAlone) {
   EXPECT_EQ(default_of("NCCL_COLLNET_ENABLE", {{"NCCL_NET_PLUGIN", "ofi"}}), "unset");
   EXPECT_EQ(default_of("NCCL_COLLNET_ENABLE", {{"NCCL_NET_PLUGIN", "none"}}), "unset");
   EXPECT_EQ(default_of("NCCL_NET_PLUGIN", {{"NCCL_NET", "IB"}}), "unset");
-  EXPECT_EQ(default_of("NCCL_NET_PLUGIN", {}, true), "unset");
-  EXPECT_EQ(default_of("NCCL_COLLNET_ENABLE", {}, true), "unset");
+  EXPECT_EQ(default_of("NCCL_NET_PLUGIN", {}, Role::kNone), "unset");
+  EXPECT_EQ(default_of("NCCL_COLLNET_ENABLE", {}, Role::kNone), "unset");
+}
+
+TEST(EnvDefaults, DoNotEnableACollNetThatIsLeftOut) {
+  EXPECT_EQ(default_of("NCCL_NET_PLUGIN", {}, Role::kNet), "libnccl-net-sennit.so");
+  EXPECT_EQ(default_of("NCCL_COLLNET_ENABLE", {}, Role::kNet), "unset");
 }
 
 TEST(Priority, IsTheTrafficClass) {
@@ -127,6 +138,43 @@ TEST(Devices, SpeedIsNeverTooLowForCollNet) {
   EXPECT_EQ(devices_of(host_with({{"lo", 0, ""}}), 1)[0].speed_mbps, 10000);
   EXPECT_EQ(devices_of(host_with({{"eth0", 100, "/pci/a"}}), 1)[0].speed_mbps, 1000);
   EXPECT_EQ(devices_of(host_with({{"eth0", 1000, "/pci/a"}}), 8)[7].speed_mbps, 1000);
+}
+
+net::Host host_with_four_ports(bool take_gpu_memory) {
+  net::Host host = kTwoNicsAndABridge;
+  host.rdma_ports = {port("ib0", "/pci/w", 400000, take_gpu_memory), port("ib1", "/pci/x", 400000, take_gpu_memory),
+                     port("ib2", "/pci/y", 200000, take_gpu_memory), port("ib3", "/pci/z", 200000, take_gpu_memory)};
+  host.own_ports = host.rdma_ports.size();
+  return host;
+}
+
+TEST(Devices, InHostMemoryDivideTheRdmaPorts) {
+  std::vector<Device> devices = devices_of(host_with_four_ports(false), 2);
+  ASSERT_EQ(devices.size(), 2U);
+  EXPECT_EQ(devices[0].pci_path, "/pci/w");
+  EXPECT_EQ(devices[1].pci_path, "/pci/y");
+  EXPECT_EQ(devices[1].speed_mbps, 600000);
+  EXPECT_EQ(devices[1].pointer_kinds, abi::kHostMemory);
+}
+
+TEST(Devices, WithGpuDirectAreThePorts) {
+  net::Host host = host_with_four_ports(true);
+  std::vector<Device> devices = devices_of(host, 1);
+  ASSERT_EQ(devices.size(), 4U);
+  for (int index = 0; index < 4; ++index) {
+    EXPECT_EQ(devices[index].pci_path, host.rdma_ports[index].pci_path);
+    EXPECT_EQ(devices[index].speed_mbps, host.rdma_ports[index].speed_mbps);
+  }
+}
+
+TEST(Offer, HasNoGpuDirectOnlyAtTheLevelsThatNcclReadsAsOff) {
+  auto gpu_direct_at = [](const char* level) {
+    return choose_offer(host_with_four_ports(true).rdma_ports, CollNetChoice::kAuto,
+                        lookup_in({{"NCCL_NET_GDR_LEVEL", level}}))
+        .gpu_direct;
+  };
+  for (const char* level : {"0", "0x0", "LOC"}) EXPECT_FALSE(gpu_direct_at(level)) << level;
+  for (const char* level : {"", "1", "0x2", "PHB", "loc"}) EXPECT_TRUE(gpu_direct_at(level)) << level;
 }
 
 std::vector<uint64_t> shares(const Window& window, size_t element_bytes) {

@@ -40,7 +40,7 @@ class Sessions : public testing::Test {
  protected:
   Sessions() {
     set("NCCL_SOCKET_IFNAME", "lo");
-    set("NCCL_NET", "sennit");
+    set("NCCL_IB_DISABLE", "1");
   }
   ~Sessions() override {
     for (const char* name : names_) unsetenv(name);
@@ -54,7 +54,7 @@ class Sessions : public testing::Test {
   static std::pair<Sender*, Receiver*> connect(NetSession& from, NetSession& to) {
     Handle handle{};
     NetListener* listener = to.listen(0, handle);
-    Sender* sender = eventually([&] { return from.connect(0, handle, from.priority()); });
+    Sender* sender = eventually([&] { return from.connect(0, handle, from.traffic_class()); });
     Receiver* receiver = eventually([&] { return listener->accept(); });
     to.close(listener);
     return {sender, receiver};
@@ -74,7 +74,7 @@ TEST_F(Sessions, ShareOneEngineUntilTheLastEndsAndThenReadTheSettingsAgain) {
   EXPECT_EQ(net::decode_contact(first).card.id,
             net::decode_contact(std::span(second).first(net::kContactBytes)).card.id);
 
-  std::weak_ptr<Engine> engine = Runtime::current()->engine();
+  std::weak_ptr<Engine> engine = Runtime::current()->engine(0, abi::kUnset);
   set("SENNIT_NCCL_DEVICES", "3");
   net.reset();
   EXPECT_FALSE(engine.expired());
@@ -89,21 +89,21 @@ TEST_F(Sessions, WithoutAContextLeaveTheEngineToTheirResources) {
   NetSession session;
   Handle handle{};
   NetListener* listener = session.listen(0, handle);
-  std::weak_ptr<Engine> engine = Runtime::current()->engine();
+  std::weak_ptr<Engine> engine = Runtime::current()->engine(0, abi::kUnset);
   EXPECT_FALSE(engine.expired());
   session.close(listener);
   EXPECT_TRUE(engine.expired());
 }
 
-TEST_F(Sessions, KeepACommunicatorsPriorityForCollNetWhileAnyOfItsRanksLives) {
+TEST_F(Sessions, KeepACommunicatorsClassForCollNetWhileAnyOfItsRanksLives) {
   NetSession other(8, 0);
   auto first = std::make_unique<NetSession>(7, 5);
   auto second = std::make_unique<NetSession>(7, 5);
   first.reset();
-  EXPECT_EQ(Runtime::current()->priority(7), 5);
-  EXPECT_EQ(Runtime::current()->priority(8), 0);
+  EXPECT_EQ(Runtime::current()->traffic_class(7), 5);
+  EXPECT_EQ(Runtime::current()->traffic_class(8), 0);
   second.reset();
-  EXPECT_EQ(Runtime::current()->priority(7), 0);
+  EXPECT_EQ(Runtime::current()->traffic_class(7), abi::kUnset);
 }
 
 TEST_F(Sessions, OfAHigherClassOvertakeWhatWasPostedBefore) {
@@ -130,7 +130,7 @@ TEST_F(Sessions, OfAHigherClassOvertakeWhatWasPostedBefore) {
     rest.push_back(urgent_sender->send(input.data(), kBytes, nullptr));
     finish(awaited);
 
-    net::Endpoint::Lock still = Runtime::current()->engine()->endpoint().lock();
+    net::Endpoint::Lock still = Runtime::current()->engine(0, abi::kUnset)->endpoint().lock();
     auto count = std::async(std::launch::async, [&] {
       return std::erase_if(receives, [](Request* request) { return request->test().has_value(); });
     });

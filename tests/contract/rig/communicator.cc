@@ -37,20 +37,23 @@ std::vector<Properties> list_devices(const DeviceTable& table) {
   return devices;
 }
 
-Communicator::Communicator(int version, uint64_t id, int traffic_class)
-    : net_(library_, version), coll_(library_, version), traffic_class_(traffic_class) {
+Communicator::Communicator(int version, Parts parts, uint64_t id, int traffic_class)
+    : net_(library_, version), coll_(library_, version), parts_(parts), traffic_class_(traffic_class) {
   check("net init", creator_.run("net init", [&] { return net_.init(&net_context_, id, traffic_class); }));
-  check("CollNet init", creator_.run("CollNet init", [&] { return coll_.init(&coll_context_, id); }));
+  if (parts == kNetAndCollNet) {
+    check("CollNet init", creator_.run("CollNet init", [&] { return coll_.init(&coll_context_, id); }));
+  }
   check("devices", creator_.run("devices", [&] { return net_.devices(&devices_); }));
   if (devices_ < 1 || devices_ == kStaleInt) abandon("init succeeded without a device");
   if (net_.has_contexts()) {
     written("net init", net_context_);
-    written("CollNet init", coll_context_);
+    if (parts == kNetAndCollNet) written("CollNet init", coll_context_);
   }
 }
 
 Communicator::~Communicator() {
   finalize_net();
+  if (parts_ == kNetOnly) return;
   if (creator_.run("CollNet finalize", [&] { return coll_.finalize(coll_context_); }) != kSuccess) {
     report("CollNet finalize failed");
   }
@@ -83,6 +86,14 @@ Registration::Registration(const Comm& comm, Bytes bytes, int memory) : comm_(co
   comm.owner->serve("regMr",
                     [&] { return comm.table->reg_mr(comm.pointer, bytes.data(), bytes.size(), memory, &region_); });
   written("regMr", region_);
+}
+
+Registration::Registration(const Comm& comm, Bytes bytes, DmaBuf buffer) : comm_(comm) {
+  comm.owner->serve("regMrDmaBuf", [&] {
+    return comm.table->reg_mr_dma_buf(comm.pointer, bytes.data(), bytes.size(), buffer.offset, buffer.descriptor,
+                                      &region_);
+  });
+  written("regMrDmaBuf", region_);
 }
 
 void Registration::deregister() {

@@ -35,7 +35,11 @@ struct Listener {
 
 class Communicator {
  public:
-  explicit Communicator(int version, uint64_t id = 1, int traffic_class = -1);
+  enum Parts : uint8_t { kNetOnly, kNetAndCollNet };
+
+  explicit Communicator(int version, uint64_t id = 1, int traffic_class = -1)
+      : Communicator(version, kNetAndCollNet, id, traffic_class) {}
+  Communicator(int version, Parts parts, uint64_t id = 1, int traffic_class = -1);
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
   ~Communicator();
@@ -59,6 +63,7 @@ class Communicator {
   Library library_;
   NetTable net_;
   CollTable coll_;
+  Parts parts_;
   int traffic_class_;
   int devices_ = kStaleInt;
   void* net_context_ = kStalePointer;
@@ -75,9 +80,15 @@ struct Comm {
   void* pointer = nullptr;
 };
 
+struct DmaBuf {
+  int descriptor;
+  uint64_t offset;
+};
+
 class Registration {
  public:
   Registration(const Comm& comm, Bytes bytes, int memory = kHostMemory);
+  Registration(const Comm& comm, Bytes bytes, DmaBuf buffer);
   Registration(const Registration&) = delete;
   Registration& operator=(const Registration&) = delete;
   ~Registration() { deregister(); }

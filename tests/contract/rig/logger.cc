@@ -10,9 +10,26 @@
 namespace contract {
 namespace {
 
+constexpr int kWarning = 2;
+
 // Of fixed size and never destroyed: it must not look like a leak, and the plugin may log while the process exits.
-std::array<char, 64 * kKiB> history;
-size_t history_bytes = 0;
+class History {
+ public:
+  void add(std::string_view line) {
+    if (used_ + line.size() > bytes_.size()) used_ = 0;
+    used_ += line.copy(bytes_.data() + used_, line.size());
+  }
+  bool holds(const std::string& text) const {
+    return used_ > 0 && std::string_view(bytes_.data(), used_).find(text) != std::string_view::npos;
+  }
+
+ private:
+  std::array<char, 64 * kKiB> bytes_{};
+  size_t used_ = 0;
+};
+
+History all_lines;
+History warnings;
 std::mutex history_mutex;
 
 }  // namespace
@@ -31,15 +48,18 @@ void logger(int level, unsigned long /*flags*/, const char* file, int /*line*/, 
   std::scoped_lock lock(history_mutex);
   std::printf("log level %d: %s\n", level, text.data());
   std::fflush(stdout);
-  size_t length = std::strlen(text.data());
-  if (history_bytes + length > history.size()) history_bytes = 0;
-  std::memcpy(history.data() + history_bytes, text.data(), length);
-  history_bytes += length;
+  all_lines.add(text.data());
+  if (level == kWarning) warnings.add(text.data());
 }
 
 bool logged(const std::string& text) {
   std::scoped_lock lock(history_mutex);
-  return std::string_view(history.data(), history_bytes).find(text) != std::string_view::npos;
+  return all_lines.holds(text);
+}
+
+bool warned(const std::string& text) {
+  std::scoped_lock lock(history_mutex);
+  return warnings.holds(text);
 }
 
 }  // namespace contract

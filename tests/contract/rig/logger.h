@@ -8,7 +8,8 @@ namespace contract {
 // own constants: a format built at run time could hold a user's text.
 void logger(int level, unsigned long flags, const char* file, int line, const char* format, ...);
 
-// True if a line logged in this process holds the text.
+// True if a line that was logged in this process, or a warning among them, holds the text.
 bool logged(const std::string& text);
+bool warned(const std::string& text);
 
 }  // namespace contract

@@ -48,6 +48,9 @@ class DeviceTable : public Table {
   int listen(void* context, int device, void* handle, void** listener) const;
   int reg_mr(void* comm, void* data, size_t size, int memory, void** region) const;
   bool has_reg_mr_dma_buf() const { return slot(8) != nullptr; }
+  int reg_mr_dma_buf(void* comm, void* data, size_t size, uint64_t offset, int descriptor, void** region) const {
+    return call(8, comm, data, size, int{kCudaMemory}, offset, descriptor, region);
+  }
   int dereg_mr(void* comm, void* region) const { return call(9, comm, region); }
 
   // The arguments differ, but a request is tested alike.
