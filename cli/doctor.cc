@@ -1,0 +1,69 @@
+#include "cli/doctor.h"
+
+#include <sys/utsname.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <optional>
+
+#include "base/error.h"
+#include "cli/doctor/job.h"
+#include "cli/doctor/report.h"
+#include "cli/nccl_site.h"
+
+namespace sennit::cli {
+namespace {
+
+HostReport examine_this_host() {
+  // NCCL does the same before it loads a plugin.
+  for (const auto& [name, value] : read_nccl_files(inherited_variables())) setenv(name.c_str(), value.c_str(), 0);
+  HostReport host;
+  utsname names{};
+  host.name = uname(&names) == 0 ? names.nodename : "unknown";
+  Settings settings = check_settings(host.findings);
+  set_log_level(settings.log_level == LogLevel::kWarn ? LogLevel::kOff : settings.log_level);  // findings say it all
+  plugin::RdmaSite site = plugin::survey_rdma(settings);
+  check_rdma(site, settings, host.findings);
+  check_pinning(site, host.findings);
+  host.nccl = check_nccl(site, settings, host.findings);
+  return host;
+}
+
+// Ranks of one host that find the same count once.
+std::vector<HostReport> gather_hosts(Job& job, HostReport mine) {
+  mine.rank = job.rank();
+  std::vector<HostReport> hosts;
+  for (const std::string& encoded : job.gather(encode_host(mine))) {
+    HostReport host = decode_host(encoded);
+    auto same = [&](const HostReport& other) { return other.name == host.name && other.findings == host.findings; };
+    if (std::ranges::none_of(hosts, same)) hosts.push_back(std::move(host));
+  }
+  return hosts;
+}
+
+void print(const Report& report, bool json) {
+  std::string all = json ? as_json(report) : as_text(report);
+  if (std::fputs(all.c_str(), stdout) == EOF || std::fflush(stdout) == EOF) fail_system("write the report");
+}
+
+}  // namespace
+
+int doctor(bool json) {
+  Report report{.hosts = {examine_this_host()}, .job = {}};
+  std::optional<Job> job;
+  try {
+    report.hosts = gather_hosts(job.emplace(), report.hosts.front());
+    if (job->size() > 1) report.job = compare_hosts(report.hosts);
+  } catch (const Error& error) {
+    job.reset();
+    if (std::ranges::count(report.hosts.front().findings, error.what(), &Finding::found) == 0) {
+      report.job.push_back({Level::kError, "start-up", error.what()});
+    }
+  }
+  if (!job || job->rank() == 0) print(report, json);
+  if (job) job->barrier();  // a launcher ends rank 0 as soon as another exits with 1
+  return report.has_error() ? 1 : 0;
+}
+
+}  // namespace sennit::cli

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "sennit.h"
+
+namespace sennit::cli {
+
+// The processes that a launcher has started, or this one alone, joined over TCP through the library's C API. The
+// library is opened at run time, so that the other subcommands start without it. Everything throws on failure.
+class Job {
+ public:
+  Job();
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+
+  // Every rank's text, in rank order.
+  std::vector<std::string> gather(const std::string& mine);
+  void barrier();
+
+ private:
+  template <class Function>
+  Function* find(const char* name) const;
+  void check(sennit_status status) const;
+
+  void* library_;  // never closed
+  std::shared_ptr<sennit_group> group_;
+  int rank_ = 0;
+  int size_ = 1;
+};
+
+}  // namespace sennit::cli
