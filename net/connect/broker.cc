@@ -1,6 +1,7 @@
 #include "net/connect/broker.h"
 
 #include <atomic>
+#include <bit>
 
 #include "base/log.h"
 
@@ -12,6 +13,7 @@ using Topic = RailTalk::Topic;
 // The leader calls once a tick. Each call also makes the peer's NIC report the loss of an earlier one.
 constexpr int kMostCalls = 20;
 
+bool all_up(const PortList& ports) { return std::popcount(ports.up) == ports.count; }
 int bytes_of(uint8_t mtu) { return 128 << mtu; }
 
 }  // namespace
@@ -55,6 +57,8 @@ void Broker::on_talk(std::span<const std::byte> bytes) {
     guarded(talk.epoch, [&] { accept(talk); });
   } else if (talk.topic == Topic::kAcceptance && leads() && unfinished_.contains(talk.epoch)) {
     guarded(talk.epoch, [&] { connect(talk.epoch, talk.rail); });
+  } else if (talk.topic == Topic::kNoPath && !had_rail_) {
+    do_without(text("{} says: {}", link_.peer_name(), talk.get_reason()), false);
   } else if (talk.topic == Topic::kRefusal) {
     forget(talk.epoch, text("{} says: {}", link_.peer_name(), talk.get_reason()),
            static_cast<Blame>(std::min(talk.blame, static_cast<uint8_t>(Blame::kHost))));
@@ -75,7 +79,7 @@ void Broker::hear_ports(const RailTalk& talk) {
     do_without(
         "the two have no RDMA ports with the same link layer, address family, RoCE version and partition; see "
         "NCCL_IB_HCA, NCCL_IB_GID_INDEX and NCCL_IB_PKEY",
-        true);
+        all_up(my_ports()) && all_up(theirs_));
   }
 }
 
@@ -87,7 +91,7 @@ void Broker::advance(Time now) {
     plan_->update(my_ports(), theirs_, to_itself());
     planned_versions_ = versions;
   }
-  if (link_.withdrawing()) return;
+  if (link_.withdrawing() || !fabric_->may_begin_rail()) return;
   for (const RailPlan::Wanted& wanted : plan_->due(now)) guarded(wanted.epoch, [&] { offer(wanted); });
 }
 
@@ -149,15 +153,18 @@ void Broker::connect(uint64_t epoch, const verbs::RailAddress& theirs) {
   Unfinished& unfinished = unfinished_.at(epoch);
   if (std::exchange(unfinished.connecting, true)) return;
   unfinished.rail->aim_at(theirs);
-  fabric_->errands().run([pair = unfinished.rail->queue_pair(), path = unfinished.path, address = theirs.pair,
-                          service = verbs::ServiceClass::of(fabric_->settings()).or_else(theirs_.service),
-                          &settings = fabric_->settings()] { pair->connect(path, address, service, settings); },
-                         [living = std::weak_ptr(living_), epoch](const std::optional<Error>& failure) {
-                           std::shared_ptr<Broker*> broker = living.lock();
-                           if (!broker || !(*broker)->unfinished_.contains(epoch)) return;
-                           failure ? (*broker)->refuse(epoch, failure->what(), Blame::kPath)
-                                   : (*broker)->on_connected(epoch);
-                         });
+  fabric_->errands(unfinished.rail->traits().port)
+      .run(
+          [wanted = std::weak_ptr(unfinished.rail->queue_pair()), path = unfinished.path, address = theirs.pair,
+           service = verbs::ServiceClass::of(fabric_->settings()).or_else(theirs_.service),
+           &settings = fabric_->settings()] {
+            if (auto pair = wanted.lock()) pair->connect(path, address, service, settings);
+          },
+          [living = std::weak_ptr(living_), epoch](const std::optional<Error>& failure) {
+            std::shared_ptr<Broker*> broker = living.lock();
+            if (!broker || !(*broker)->unfinished_.contains(epoch)) return;
+            failure ? (*broker)->refuse(epoch, failure->what(), Blame::kPath) : (*broker)->on_connected(epoch);
+          });
 }
 
 void Broker::on_connected(uint64_t epoch) {
@@ -205,8 +212,13 @@ void Broker::forget(uint64_t epoch, const std::string& reason, Blame blame) {
   trouble_ = reason;
   if (had_rail_) return;
   if (blame == Blame::kHost && unfinished_.empty()) return do_without(reason, insisted_on());
-  if (plan_ && !plan_->exhausted()) return;
-  do_without(reason + "; see NCCL_IB_HCA and NCCL_IB_GID_INDEX, or set NCCL_IB_DISABLE=1", false);
+  if (!plan_ || !plan_->exhausted()) return;
+  // Only the leader knows that no other path is left.
+  std::string whole = reason + "; see NCCL_IB_HCA and NCCL_IB_GID_INDEX, or set NCCL_IB_DISABLE=1";
+  RailTalk talk{.topic = Topic::kNoPath};
+  talk.set_reason(whole);
+  if (!std::exchange(told_of_no_path_, true)) say(talk);
+  do_without(whole, false);
 }
 
 void Broker::drop_unfinished_rails() {

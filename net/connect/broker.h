@@ -70,6 +70,7 @@ class Broker final : private RailMaker {
   std::map<uint64_t, Unfinished> unfinished_;  // by epoch
 
   bool had_rail_ = false;
+  bool told_of_no_path_ = false;
   std::string trouble_;  // why the latest rail was not made
   std::optional<int> ticks_to_failure_;
   Duration waited_{};

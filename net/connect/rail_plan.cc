@@ -34,7 +34,8 @@ bool RailPlan::needs_spare(Time now) {
     return false;
   }
   if (own_last_alive_ && now - *own_last_alive_ >= kHeadStart) return true;
-  return std::ranges::none_of(slots_, [&](const Slot& slot) { return own(slot) && slot.copy == 0 && !slot.failed; });
+  return std::ranges::none_of(slots_,
+                              [&](const Slot& slot) { return own(slot) && slot.copy == 0 && slot.failures == 0; });
 }
 
 // One at a time, and those that have not failed first.
@@ -43,7 +44,7 @@ RailPlan::Slot* RailPlan::next_spare(Time now) {
   for (Slot& slot : slots_) {
     if (!slot.pairing.spare || !usable(slot)) continue;
     if (slot.pending || alive(slot)) return nullptr;
-    if (slot.backoff.due(now) && (next == nullptr || slot.attempt < next->attempt)) next = &slot;
+    if (slot.backoff.due(now) && (next == nullptr || slot.failures < next->failures)) next = &slot;
   }
   return next;
 }
@@ -62,7 +63,10 @@ std::vector<RailPlan::Wanted> RailPlan::due(Time now) {
     slot.pending = true;
     slot.epoch = random_word();
     slot.backoff.on_dial(now);
-    wanted.push_back({slot.pairing, first_copy->attempt, slot.epoch});
+    // Addresses that have worked get every other try.
+    slot.attempt = slot.good_attempt ? *slot.good_attempt + slot.failures % 2 * (slot.failures + 1) / 2 : slot.failures;
+    if (slot.copy > 0) slot.attempt = first_copy->attempt;
+    wanted.push_back({slot.pairing, slot.attempt, slot.epoch});
   }
   return wanted;
 }
@@ -70,7 +74,9 @@ std::vector<RailPlan::Wanted> RailPlan::due(Time now) {
 void RailPlan::on_made(uint64_t epoch) {
   auto slot = std::ranges::find(slots_, epoch, &Slot::epoch);
   if (slot == slots_.end()) return;
-  slot->pending = slot->failed = false;
+  slot->pending = false;
+  slot->failures = 0;
+  slot->good_attempt = slot->attempt;
   slot->backoff.on_connected();
 }
 
@@ -79,13 +85,13 @@ void RailPlan::on_failed(uint64_t epoch, bool blameless) {
   if (slot == slots_.end()) return;
   slot->pending = false;
   if (blameless) return slot->backoff.hurry();
-  slot->failed = true;
-  ++slot->attempt;
+  ++slot->failures;
   slot->backoff.on_failed();
 }
 
 bool RailPlan::exhausted() const {
-  return std::ranges::none_of(slots_, [&](const Slot& slot) { return slot.copy == 0 && usable(slot) && !slot.failed; });
+  return std::ranges::none_of(slots_,
+                              [&](const Slot& slot) { return slot.copy == 0 && usable(slot) && slot.failures == 0; });
 }
 
 }  // namespace sennit::net

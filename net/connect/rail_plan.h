@@ -41,8 +41,9 @@ class RailPlan {
     bool up = false;
     bool direct = false;  // it can carry GPU memory
     bool pending = false;
-    bool failed = false;
-    unsigned attempt = 0;
+    unsigned failures = 0;  // since it last worked
+    unsigned attempt = 0;   // of its latest rail
+    std::optional<unsigned> good_attempt{};
     uint64_t epoch = 0;
     Backoff backoff{};
   };

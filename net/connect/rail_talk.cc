@@ -15,7 +15,7 @@ RailTalk RailTalk::from(std::span<const std::byte> bytes) {
            port.mtu <= IBV_MTU_4096;
   };
   const PortList& ports = talk.ports;
-  if (talk.topic > Topic::kRefusal || ports.count > kMostPorts || ports.own > ports.count ||
+  if (talk.topic > Topic::kNoPath || ports.count > kMostPorts || ports.own > ports.count ||
       !std::ranges::all_of(ports.all(), sound)) {
     fail_protocol("malformed talk of rails");
   }

@@ -31,7 +31,7 @@ struct PortList {
 };
 
 struct RailTalk {
-  enum class Topic : uint8_t { kPorts, kOffer, kAcceptance, kRefusal };
+  enum class Topic : uint8_t { kPorts, kOffer, kAcceptance, kRefusal, kNoPath };
 
   // Throws unless the bytes are a well-formed one.
   static RailTalk from(std::span<const std::byte> bytes);

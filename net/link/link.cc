@@ -111,7 +111,7 @@ void Link::pump() {
 
 void Link::pump_signals() {
   while (Frame* frame = signals_.first()) {
-    if (!primary_takes(frame->header.length)) return;
+    if (!primary_takes(frame->header.has(kVoid) ? 0 : frame->header.length)) return;
     primary_->push(*signals_.pop_front());
   }
 }

@@ -46,7 +46,10 @@ void Link::adopt(std::unique_ptr<Rail> rail, uint64_t epoch, const Card& peer, c
 void Link::adopt(std::unique_ptr<Rail> rail, uint64_t epoch) {
   if (!accepts(epoch)) return;
   Lane& lane = *lanes_.emplace_back(std::make_unique<Lane>(*this, site_, std::move(rail), epoch));
-  awaits_ports_ &= !lane.traits().one_sided();
+  if (lane.traits().one_sided()) {
+    awaits_ports_ = false;
+    no_ports_reason_.clear();
+  }
   silence_ = {};
   stalled_ = false;
   silence_reason_.clear();
@@ -132,7 +135,8 @@ void Link::on_fence(const Header& header) {
   uint64_t epoch = header.offset;
   Lane* lane = lane_of(epoch);
   if (lane != nullptr) on_broken(*lane, "the peer gave it up", header.has(kRetired));
-  // A rail whose handshake never ended here carried nothing.
+  // A rail whose handshake never ended here carried nothing, and must not begin to.
+  if (lane == nullptr && !fenced_.contains(epoch)) maker_->drop_unfinished_rails();
   fence(epoch, 0, true);
   fenced_[epoch] = true;
   if (lane == nullptr || failure_) return;
@@ -249,6 +253,10 @@ void Link::request_acknowledgements() {
 
 void Link::say_goodbye() {
   for (const auto& lane : lanes_) lane->pulse(Kind::kGoodbye);
+  // A closed queue pair repeats no lost acknowledgement, so fences take the final counts over the stream.
+  for (const auto& lane : lanes_) {
+    if (lane->traits().one_sided() && has_stream()) retire(*lane);
+  }
   stir();
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "net/topology/port_query.h"
 
 namespace sennit::net::verbs {
 namespace {
@@ -13,6 +14,7 @@ namespace {
 constexpr uint32_t kSmallRing = uint32_t{16} << 10;
 constexpr int kMostLargeRings = 16;
 
+constexpr int kMostRailsPerTick = 32;
 constexpr auto kExaminePeriod = std::chrono::seconds(1);
 
 Ports open_ports(const RdmaSettings& settings, const Host& host, size_t& own) {
@@ -31,6 +33,14 @@ Ports open_ports(const RdmaSettings& settings, const Host& host, size_t& own) {
   return ports;
 }
 
+bool is_active(const Port& port) {
+  try {
+    return query_port(port.context(), port.facts().number).active();
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 Fabric::Fabric(const Settings& settings, const Host& host, Poller& poller)
@@ -38,11 +48,11 @@ Fabric::Fabric(const Settings& settings, const Host& host, Poller& poller)
       poller_(poller),
       ports_(open_ports(settings_, host, own_)),
       memory_(ports_, own_, direct_ports(own_, ports_.size())),
-      states_(ports_.size()),
-      errands_(poller) {
+      states_(ports_.size()) {
   for (int index = 0; index < static_cast<int>(size()); ++index) {
     states_[index].events.emplace(poller, watchable_copy(port(index).context()->async_fd), Watch::Pace::kRare,
                                   [this, index](uint32_t) { on_events(index); });
+    states_[index].errands = std::make_unique<Errands>(poller);
     examine(index);
   }
 }
@@ -88,14 +98,15 @@ void Fabric::examine(int index) {
   state.examined = Clock::now();
   PortAddress now = address_of(port(index).context(), port(index).facts(), settings_);
   bool up = now.gid_count > 0;
+  // An active port that gives no address may only have failed to answer, so its rails are left to show that.
+  if (!up && !is_active(port(index))) {
+    for (CompletionQueue& queue : state.queues) queue.fail_listeners("the port is down");
+  }
   if (up == state.up && (!up || std::memcmp(&now, &state.address, sizeof now) == 0)) return;
   ++version_;
   state.up = up;
-  if (up) {
-    state.address = now;
-    return;
-  }
-  for (CompletionQueue& queue : state.queues) queue.fail_listeners("the port is down");
+  state.flusher.reset();
+  if (up) state.address = now;
 }
 
 CompletionQueue& Fabric::queue_with_seat(int index) {
@@ -105,6 +116,15 @@ CompletionQueue& Fabric::queue_with_seat(int index) {
 }
 
 uint32_t Fabric::next_ring_bytes() const { return large_rings_ < kMostLargeRings ? kLargeRing : kSmallRing; }
+
+void Fabric::on_rail_made(uint32_t ring_bytes) {
+  large_rings_ += static_cast<int>(ring_bytes == kLargeRing);
+  ++rails_this_tick_;
+}
+
+void Fabric::on_rail_gone(uint32_t ring_bytes) { large_rings_ -= static_cast<int>(ring_bytes == kLargeRing); }
+
+bool Fabric::may_begin_rail() const { return rails_this_tick_ < kMostRailsPerTick; }
 
 Flusher& Fabric::flusher_of(int index) {
   std::optional<Flusher>& flusher = states_[index].flusher;
@@ -126,13 +146,14 @@ std::unique_ptr<Flush> Fabric::flush(PortSet ports, Pinned& memory, const std::b
       count ? flush->await(flusher->progress(), *count) : flush->await_time();
     } catch (const Error& error) {
       flush->await_time();
-      if (!std::exchange(warned_of_flush_, true)) log(LogLevel::kWarn, "flushes to the GPU are slow: {}", error.what());
+      warn_of_slow_flush(error.what());
     }
   }
   return flush;
 }
 
 void Fabric::tick(Time now) {
+  rails_this_tick_ = 0;
   memory_.cache().tick();
   for (int index = 0; index < static_cast<int>(size()); ++index) {
     const State& state = states_[index];

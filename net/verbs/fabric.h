@@ -24,7 +24,8 @@ class Fabric {
   size_t own_ports() const { return own_; }
   const Port& port(int index) const { return *ports_[index]; }
   Memory& memory() { return memory_; }
-  Errands& errands() { return errands_; }
+  // Each port has its own, so that one whose connections block holds up no spare.
+  Errands& errands(int index) { return *states_[index].errands; }
 
   // GPU memory is registered with an endpoint's own ports and one spare, since it cannot be registered later.
   static size_t direct_ports(size_t own, size_t all) { return std::min(own + 1, all); }
@@ -39,7 +40,10 @@ class Fabric {
 
   CompletionQueue& queue_with_seat(int index);
   uint32_t next_ring_bytes() const;
-  void count_ring(uint32_t bytes, int change) { large_rings_ += bytes == kLargeRing ? change : 0; }
+  void on_rail_made(uint32_t ring_bytes);
+  void on_rail_gone(uint32_t ring_bytes);
+  // A NIC takes about a millisecond to make a rail, in which nothing is polled. So only so many begin between ticks.
+  bool may_begin_rail() const;
 
   std::unique_ptr<Flush> flush(PortSet ports, Pinned& memory, const std::byte* address);
   void tick(Time now);
@@ -53,6 +57,7 @@ class Fabric {
     std::optional<Watch> events;
     std::list<CompletionQueue> queues;
     std::optional<Flusher> flusher;
+    std::unique_ptr<Errands> errands;  // last, since they may hold queue pairs
   };
 
   void on_events(int index);
@@ -67,8 +72,7 @@ class Fabric {
   std::vector<State> states_;
   uint32_t version_ = 0;
   int large_rings_ = 0;
-  bool warned_of_flush_ = false;
-  Errands errands_;  // last, since they hold queue pairs
+  int rails_this_tick_ = 0;
 };
 
 }  // namespace sennit::net::verbs

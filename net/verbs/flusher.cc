@@ -1,6 +1,9 @@
 #include "net/verbs/flusher.h"
 
 #include <algorithm>
+#include <atomic>
+
+#include "base/log.h"
 
 namespace sennit::net::verbs {
 namespace {
@@ -32,9 +35,23 @@ std::optional<uint64_t> Flusher::read(const std::byte* address, uint32_t key) {
   return broken_ ? std::nullopt : std::optional(++posted_);
 }
 
+void Flusher::on_failure(const std::string& reason) {
+  if (!std::exchange(broken_, true) && posted_ != *completed_) warn_of_slow_flush(reason);
+}
+
 bool ReadsOrTime::done() const {
   bool all_read = std::ranges::all_of(reads_, [](const auto& read) { return *read.first >= read.second; });
-  return (all_read && !only_time_) || Clock::now() - started_ >= kLongestWrite;
+  if (all_read && !only_time_) return true;
+  if (Clock::now() - started_ < kLongestWrite) return false;
+  warn_of_slow_flush("an RDMA port did not complete a read from it");
+  return true;
+}
+
+void warn_of_slow_flush(const std::string& reason) {
+  static std::atomic<bool> warned{false};
+  if (warned.exchange(true)) return;
+  log(LogLevel::kWarn, "a flush to the GPU waits half a second: {}. If this goes on, set NCCL_NET_GDR_LEVEL=LOC",
+      reason);
 }
 
 }  // namespace sennit::net::verbs

@@ -25,7 +25,7 @@ class Flusher final : private CompletionQueue::Listener {
 
  private:
   void on_completion(const ibv_wc& /*completion*/, uint32_t /*note*/) override { ++*completed_; }
-  void on_failure(const std::string& /*reason*/) override { broken_ = true; }
+  void on_failure(const std::string& reason) override;
 
   OwnMemory sink_;
   CompletionQueue::Seat seat_;
@@ -47,5 +47,8 @@ class ReadsOrTime final : public Flush {
   bool only_time_ = false;
   Time started_ = Clock::now();
 };
+
+// Once in a process.
+void warn_of_slow_flush(const std::string& reason);
 
 }  // namespace sennit::net::verbs

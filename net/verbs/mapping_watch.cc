@@ -9,6 +9,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <span>
+
 #include "base/error.h"
 #include "base/thread.h"
 
@@ -46,6 +49,10 @@ Descriptor open_events() {
   return {};
 }
 
+Descriptor open_page_map() {
+  return Descriptor::from([] { return open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC); });
+}
+
 PageRange range_of(const uffd_msg& event) {
   if (event.event == UFFD_EVENT_REMAP) return {event.arg.remap.from, event.arg.remap.from + event.arg.remap.len};
   return {event.arg.remove.start, event.arg.remove.end};
@@ -73,7 +80,9 @@ std::shared_ptr<MappingWatch> MappingWatch::share() {
 }
 
 MappingWatch::MappingWatch(Descriptor events)
-    : events_(std::move(events)), stop_(Descriptor::from([] { return eventfd(0, EFD_CLOEXEC); })) {
+    : events_(std::move(events)),
+      stop_(Descriptor::from([] { return eventfd(0, EFD_CLOEXEC); })),
+      page_map_(open_page_map()) {
   if (!stop_) fail_system("create an event descriptor");
   std::atomic<bool> running{false};
   thread_ = start_thread("sennit-mappings", [this, &running] {
@@ -108,6 +117,20 @@ void MappingWatch::serve() {
 
 bool MappingWatch::watch(PageRange range) const { return start_watching(events_, range); }
 
+bool MappingWatch::is_private(PageRange range) const {
+  constexpr uint64_t kFileOrShared = uint64_t{1} << 61;
+  auto page_bytes = static_cast<uintptr_t>(getpagesize());
+  std::array<uint64_t, 512> entries;
+  for (uintptr_t page = range.begin / page_bytes, end = range.end / page_bytes; page < end; page += entries.size()) {
+    std::span wanted = std::span(entries).first(std::min<uintptr_t>(entries.size(), end - page));
+    ssize_t got =
+        pread(page_map_.get(), wanted.data(), wanted.size_bytes(), static_cast<off_t>(page * sizeof(uint64_t)));
+    if (std::cmp_not_equal(got, wanted.size_bytes())) return false;
+    if (std::ranges::any_of(wanted, [](uint64_t entry) { return (entry & kFileOrShared) != 0; })) return false;
+  }
+  return true;
+}
+
 // An address is free for another thread's mmap before its unmapping is reported. During that time the kernel answers
 // EAGAIN to any request, before it sees that this one is empty.
 bool MappingWatch::settled() const {
@@ -127,6 +150,6 @@ void MappingWatch::report(uint64_t& cursor, const std::function<void(PageRange)>
   }
 }
 
-bool can_watch_mappings() { return static_cast<bool>(open_events()); }
+bool can_watch_mappings() { return open_events() && open_page_map(); }
 
 }  // namespace sennit::net::verbs

@@ -31,6 +31,10 @@ class MappingWatch {
   // False for memory that cannot be watched, such as a file's.
   bool watch(PageRange range) const;
 
+  // Whether all its pages, which must be present, are the process's own. A shared one can go without a report, as when
+  // another process truncates its file.
+  bool is_private(PageRange range) const;
+
   // False while some thread is changing a watched mapping that has not been reported yet.
   bool settled() const;
 
@@ -42,6 +46,7 @@ class MappingWatch {
 
   Descriptor events_;
   Descriptor stop_;
+  Descriptor page_map_;
   std::mutex mutex_;
   std::array<PageRange, 1024> changes_{};
   uint64_t count_ = 0;

@@ -33,16 +33,17 @@ ibv_ah_attr address_vector(const Path& path, ServiceClass service, int port) {
 
 QueuePair::QueuePair(const Port& port, ibv_cq* completions, uint32_t sends, uint32_t receives, uint16_t partition_index)
     : port_(port), first_packet_(static_cast<uint32_t>(random_word() % kPacketNumbers)) {
-  // A device does not say how much it can take inline, but refuses more.
-  for (uint32_t wanted : {192U, 128U, 64U, 0U}) {
+  // A device does not say how much it can take inline, but refuses more, and Broadcom's without an errno.
+  for (uint32_t wanted : {192U, 128U, 96U, 64U, 0U}) {
     ibv_qp_init_attr shape{};
     shape.send_cq = shape.recv_cq = completions;
     shape.cap = {
         .max_send_wr = sends, .max_recv_wr = receives, .max_send_sge = 1, .max_recv_sge = 1, .max_inline_data = wanted};
     shape.qp_type = IBV_QPT_RC;
+    errno = EINVAL;
     pair_.reset(Ibverbs::get().create_qp(port.domain(), &shape));
     inline_bytes_ = wanted;
-    if (pair_ || errno != EINVAL) break;
+    if (pair_) break;
   }
   if (!pair_) port.fail_to("make a queue pair", errno);
 

@@ -46,10 +46,10 @@ VerbsRail::VerbsRail(Fabric& fabric, int port, int peer_port, const Path& path, 
                                         path.partition_index)),
       sends_(seat_) {
   if (int code = post_receives(kReceives)) fabric.port(port).fail_to("post receives", code);
-  fabric_.count_ring(own_ring_bytes_, 1);
+  fabric_.on_rail_made(own_ring_bytes_);
 }
 
-VerbsRail::~VerbsRail() { fabric_.count_ring(own_ring_bytes_, -1); }
+VerbsRail::~VerbsRail() { fabric_.on_rail_gone(own_ring_bytes_); }
 
 RailAddress VerbsRail::address() const {
   return {pair_->address(), reinterpret_cast<uintptr_t>(memory_.data()), memory_.keys().remote, own_ring_bytes_};

@@ -46,7 +46,8 @@ std::shared_ptr<Registration> RegistrationCache::find_or_add(const std::byte* da
   PageRange range{address / page * page, (address + bytes + page - 1) / page * page};
   LastingMemory pages{.data = const_cast<std::byte*>(data) - (address - range.begin), .bytes = range.end - range.begin};
   auto registration = std::make_shared<Registration>(ports_, pages, [this] { return make_room(); });
-  if (watch_ && watch_->watch(range)) {
+  // The watch comes first, so that no later change is missed. Pinning makes the pages present.
+  if (watch_ && watch_->watch(range) && registration->keys_for(0) && watch_->is_private(range)) {
     Entry& entry = entries_[range.begin];
     entry.registration = registration;
     entry.unlink();
