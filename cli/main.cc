@@ -7,6 +7,8 @@
 
 #include "base/error.h"
 #include "cli/run.h"
+#include "cli/topo.h"
+#include "net/bootstrap/rendezvous.h"
 #include "sennit.h"
 
 namespace sennit::cli {
@@ -19,6 +21,8 @@ CLI::App* add_run(CLI::App& program, RunOptions& options) {
   CLI::App* run = program.add_subcommand("run", "Run a training job with sennit: sennit run [OPTIONS] -- COMMAND...");
   run->add_flag("--no-plugin", options.no_plugin, "Leave NCCL as it is");
   run->add_flag("--no-collnet", options.no_collnet, "Carry NCCL's traffic, but keep its own algorithms");
+  run->add_flag("--verbs", options.verbs,
+                "Carry NCCL's traffic on hosts with RDMA too, where sennit has run only on Soft-RoCE");
   run->add_flag("--no-backend", options.no_backend, "Leave PyTorch's requests for gloo to Gloo");
   CLI::Option* no_overlap = run->add_flag("--no-overlap", options.no_overlap, "Leave DistributedDataParallel as it is");
   run->add_flag("--overlap-cuda", options.overlap_cuda, "Use the overlap layer on GPUs too, where it has never run")
@@ -30,6 +34,15 @@ CLI::App* add_run(CLI::App& program, RunOptions& options) {
   return run;
 }
 
+CLI::App* add_topo(CLI::App& program, TopoOptions& options) {
+  CLI::App* topo = program.add_subcommand("topo", "Draw a machine's GPUs and NICs, and the rails that sennit chooses");
+  topo->add_option("file", options.file, "Another machine, as lstopo --of xml describes it")->type_name("FILE.xml");
+  topo->add_option("--ranks", options.ranks, "The ranks on the machine; by default one for each GPU")
+      ->check(CLI::Range(1, net::kMostLocalRanks));
+  topo->add_flag("--json", options.json, "Print JSON");
+  return topo;
+}
+
 // Where sennit's own words end. CLI11 never sees COMMAND, in which it would find flags and lists.
 size_t count_own_words(std::span<char*> words) {
   if (words.size() < 2 || std::string_view(words[1]) != "run") return words.size();
@@ -38,7 +51,8 @@ size_t count_own_words(std::span<char*> words) {
 }
 
 int refuse(std::string_view reason) {
-  (void)std::fputs(text("sennit: {}; see sennit --help or sennit run --help\n", printable(reason)).c_str(), stderr);
+  (void)std::fputs(text("sennit: {}; see sennit --help or sennit SUBCOMMAND --help\n", printable(reason)).c_str(),
+                   stderr);
   return kBadUsage;
 }
 
@@ -47,6 +61,9 @@ int dispatch(std::span<char*> words) {
   program.set_version_flag("--version", "sennit " SENNIT_VERSION);
   RunOptions options;
   CLI::App* run_command = add_run(program, options);
+  TopoOptions topo_options;
+  CLI::App* topo_command = add_topo(program, topo_options);
+  program.require_subcommand(0, 1);
 
   size_t own = count_own_words(words);
   try {
@@ -55,6 +72,10 @@ int dispatch(std::span<char*> words) {
     return program.exit(help);
   } catch (const CLI::ParseError& error) {
     return refuse(error.what());
+  }
+  if (topo_command->parsed()) {
+    topo(topo_options);
+    return 0;
   }
   if (!run_command->parsed()) return refuse("name a subcommand");
 

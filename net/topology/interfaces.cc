@@ -88,6 +88,10 @@ std::vector<InterfaceAddress> list_interface_addresses() {
   return all;
 }
 
+bool allows_interface(const std::string& name, const Settings& settings) {
+  return NameFilter(settings.socket_ifname).allows(name);
+}
+
 std::vector<InterfaceAddress> allowed_addresses(std::span<const InterfaceAddress> all, const Settings& settings) {
   NameFilter filter(settings.socket_ifname);
   std::vector<InterfaceAddress> allowed;

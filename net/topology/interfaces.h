@@ -22,6 +22,9 @@ struct InterfaceAddress {
 // All that the kernel has, usable or not.
 std::vector<InterfaceAddress> list_interface_addresses();
 
+// Whether NCCL_SOCKET_IFNAME allows that name.
+bool allows_interface(const std::string& name, const Settings& settings);
+
 // Those that are not link-local, and that NCCL_SOCKET_IFNAME and NCCL_SOCKET_FAMILY allow.
 std::vector<InterfaceAddress> allowed_addresses(std::span<const InterfaceAddress> all, const Settings& settings);
 

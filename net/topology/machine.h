@@ -35,6 +35,8 @@ struct PciFunction {
   int link_mbps = 0;                      // of its PCIe link; 0 if unknown
   std::vector<std::string> interfaces{};  // a card's network interfaces
   std::vector<RdmaPort> rdma_ports{};     // a card's active ports, as far as hwloc knows them
+
+  std::string pci_path() const { return "/sys/bus/pci/devices/" + bus_id; }
 };
 
 struct Machine {
@@ -45,6 +47,7 @@ struct Machine {
   // By its bus id, or else by its NUMA node alone.
   Location locate(const std::string& pci_path, int numa_node) const;
   Location locate(const RdmaPort& port) const { return locate(port.pci_path, port.numa_node); }
+  Location locate(const Nic& nic) const { return locate(nic.pci_path, nic.numa_node); }
 };
 
 }  // namespace sennit::net

@@ -1,5 +1,9 @@
 #include "net/topology/machine_reader.h"
 
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -78,7 +82,7 @@ void add_ports(PciFunction& card, const hwloc_obj& device) {
   RdmaPort port;
   port.device = device.name;
   port.speed_mbps = card.link_mbps;
-  port.pci_path = "/sys/bus/pci/devices/" + card.bus_id;
+  port.pci_path = card.pci_path();
   port.numa_node = card.location.numa_node;
   port.guid = parse_guid(info_of(device, "SysImageGUID"));
   for (port.number = 1; port.number <= kMostPortNumber; ++port.number) {
@@ -118,7 +122,7 @@ std::string read_description(const std::string& path) {
   }
   // hwloc's own parser, which serves where its libxml2 plugin is absent, takes neither of these.
   xml.erase(0, xml.find_first_not_of("\xef\xbb\xbf \t\r\n"));
-  std::ranges::replace(xml, '\r', '\n');
+  std::erase(xml, '\r');
   if (xml.empty()) fail(Fault::kInvalidArgument, "it is empty");
   if (xml.find("<topology") == std::string::npos) {
     bool nccl = xml.find("<system") != std::string::npos;
@@ -126,6 +130,24 @@ std::string read_description(const std::string& path) {
   }
   if (xml.find("</topology>") == std::string::npos) fail(Fault::kInvalidArgument, "it ends before </topology>");
   return xml;
+}
+
+// hwloc trusts a description, and follows a null pointer where an object lacks one of its sets.
+bool crashes_hwloc(const std::string& xml) {
+  pid_t child = fork();
+  if (child == 0) {
+    rlimit no_core_file{};
+    setrlimit(RLIMIT_CORE, &no_core_file);
+    close(STDERR_FILENO);
+    try {
+      read_machine(HwlocMap(xml));
+    } catch (const Error&) {
+      _exit(1);
+    }
+    _exit(0);
+  }
+  int status = 0;
+  return child > 0 && waitpid(child, &status, 0) == child && WIFSIGNALED(status);
 }
 
 }  // namespace
@@ -152,7 +174,9 @@ Machine read_machine(const HwlocMap& map) {
 
 Machine read_machine_file(const std::string& path) {
   try {
-    return read_machine(HwlocMap(read_description(path)));
+    std::string xml = read_description(path);
+    if (crashes_hwloc(xml)) fail(Fault::kInvalidArgument, "it crashes hwloc, as an object without all its sets does");
+    return read_machine(HwlocMap(xml));
   } catch (const Error& error) {
     if (error.fault() != Fault::kInvalidArgument) throw;
     fail(Fault::kInvalidArgument, "cannot use '{}': {}; lstopo --of xml FILE writes a machine's description",

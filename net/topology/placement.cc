@@ -71,6 +71,14 @@ Distance Seat::distance_to(const Location& location) const {
   return nearest;
 }
 
+std::vector<int> Seat::numa_nodes() const {
+  std::vector<int> nodes;
+  for (const Location& location : locations) {
+    if (location.numa_node >= 0) nodes.push_back(location.numa_node);
+  }
+  return nodes;
+}
+
 std::vector<int> visible_gpus(const Machine& machine, const char* visible) {
   std::vector<int> all(machine.gpus.size());
   std::iota(all.begin(), all.end(), 0);

@@ -15,6 +15,7 @@ struct Seat {
   std::vector<Location> locations;
 
   Distance distance_to(const Location& location) const;
+  std::vector<int> numa_nodes() const;  // those that are known
 };
 
 // Positions in the list of ports.

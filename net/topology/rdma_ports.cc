@@ -148,7 +148,7 @@ class Survey {
 
 std::vector<RdmaPort> find_rdma_ports(const RdmaSettings& settings, std::string& why_none) {
   if (settings.disabled) {
-    why_none = "NCCL_IB_DISABLE is set";
+    why_none = kRdmaIsDisabled;
     return {};
   }
   Survey survey(settings);

@@ -36,6 +36,8 @@ struct PortAddress {
   uint8_t unused = 0;
 };
 
+inline constexpr const char* kRdmaIsDisabled = "NCCL_IB_DISABLE is set";
+
 // The active ports that NCCL's variables select and that have an address, in PCI order. If there are none, `why_none`
 // gives the cause and the cure. Never throws.
 std::vector<RdmaPort> find_rdma_ports(const RdmaSettings& settings, std::string& why_none);

@@ -50,11 +50,8 @@ std::vector<InterfaceAddress> addresses_once_a_link_is_up(const Settings& settin
 }
 
 void add_rdma_ports(Host& host, const Settings& settings) {
-  if (settings.transport == TransportChoice::kTcp || settings.transport == TransportChoice::kShm) {
-    host.why_no_rdma = text("SENNIT_TRANSPORT is {}", settings.transport == TransportChoice::kTcp ? "tcp" : "shm");
-    return;
-  }
-  host.rdma_ports = find_rdma_ports(settings.rdma, host.why_no_rdma);
+  host.why_no_rdma = why_rdma_is_off(settings);
+  if (host.why_no_rdma.empty()) host.rdma_ports = find_rdma_ports(settings.rdma, host.why_no_rdma);
   host.own_ports = host.rdma_ports.size();
   if (host.rdma_ports.empty() && settings.transport == TransportChoice::kVerbs) {
     fail(Fault::kInvalidArgument, "SENNIT_TRANSPORT=verbs, but {} has no usable RDMA port: {}", printable(host.name),
@@ -84,6 +81,12 @@ Host discover_host(const Settings& settings) {
   host.nics = rank_nics(addresses, "", Locality::of_this_machine);
   add_rdma_ports(host, settings);
   return host;
+}
+
+std::string why_rdma_is_off(const Settings& settings) {
+  if (settings.transport == TransportChoice::kTcp) return "SENNIT_TRANSPORT is tcp";
+  if (settings.transport == TransportChoice::kShm) return "SENNIT_TRANSPORT is shm";
+  return settings.rdma.disabled ? kRdmaIsDisabled : "";
 }
 
 void take_ports_of_rank(Host& host, int rank, int ranks) {

@@ -57,6 +57,9 @@ struct Host {
 // Waits up to 10 s if every sound interface that has an address is down.
 Host discover_host(const Settings& settings);
 
+// The setting that rules out RDMA whatever the host has. Empty if there is none.
+std::string why_rdma_is_off(const Settings& settings);
+
 // Until one of these two is called, once, a host's RDMA ports are all its own. Both put the own ports first.
 // The ports that are nearest to one of a host's `ranks`, by its GPU or its NUMA nodes, with the load spread evenly.
 void take_ports_of_rank(Host& host, int rank, int ranks);
