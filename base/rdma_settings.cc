@@ -95,7 +95,7 @@ constexpr std::array kRows = {
     number_row<kServiceLevel, &RdmaSettings::service_level, 0, 15>("0 to 15", "NCCL's traffic class, or 0",
                                                                    "The service level of queue pairs."),
     number_row<kTrafficClass, &RdmaSettings::traffic_class, 0, 255>(
-        "0 to 255", "NCCL's traffic class on RoCE, or 0", "The traffic class, which picks RoCE's lossless queue."),
+        "0 to 255", "NCCL's traffic class, or 0", "The traffic class, which picks RoCE's lossless queue."),
     number_row<kTimeout, &RdmaSettings::timeout, 0, 31>(
         "0 to 31", "20", "A NIC sends a packet again after 4.096 µs times 2 to this power; with 0, never."),
     number_row<kRetries, &RdmaSettings::retries, 0, 7>("0 to 7", "7",

@@ -72,10 +72,11 @@ std::vector<Gid> roce_gids(std::vector<Gid> gids, const RdmaSettings& settings) 
   prefer(gids, [&](const Gid& gid) { return gid.version == settings.roce_version; });
   prefer(gids, [](const Gid& gid) { return !ip_of(gid).is_link_local(); });
   bool v6_first = settings.family == AddressFamily::kIpv6;
-  auto others = std::ranges::stable_partition(gids, [&](const Gid& gid) { return ip_of(gid).v6 == v6_first; });
+  auto others =
+      std::stable_partition(gids.begin(), gids.end(), [&](const Gid& gid) { return ip_of(gid).v6 == v6_first; });
   // The other family keeps a place, for peers that have nothing else.
   constexpr size_t kRoom = std::tuple_size_v<decltype(PortAddress::gids)>;
-  if (!others.empty() && gids.size() - others.size() >= kRoom) gids[kRoom - 1] = others.front();
+  if (others != gids.end() && others - gids.begin() >= ptrdiff_t{kRoom}) gids[kRoom - 1] = *others;
   gids.resize(std::min(gids.size(), kRoom));
   return gids;
 }
