@@ -6,6 +6,7 @@
 #include <span>
 
 #include "base/error.h"
+#include "cli/doctor.h"
 #include "cli/run.h"
 #include "cli/topo.h"
 #include "net/bootstrap/rendezvous.h"
@@ -32,6 +33,12 @@ CLI::App* add_run(CLI::App& program, RunOptions& options) {
   CLI::Option* dry_run = run->add_flag("--dry-run", options.dry_run, "Print the variables that would change, and stop");
   run->add_flag("--json", options.json, "Print them as JSON")->needs(dry_run);
   return run;
+}
+
+CLI::App* add_doctor(CLI::App& program, bool& json) {
+  CLI::App* doctor = program.add_subcommand("doctor", "Check this host; under a launcher, check and compare all hosts");
+  doctor->add_flag("--json", json, "Print JSON");
+  return doctor;
 }
 
 CLI::App* add_topo(CLI::App& program, TopoOptions& options) {
@@ -61,6 +68,8 @@ int dispatch(std::span<char*> words) {
   program.set_version_flag("--version", "sennit " SENNIT_VERSION);
   RunOptions options;
   CLI::App* run_command = add_run(program, options);
+  bool doctor_json = false;
+  CLI::App* doctor_command = add_doctor(program, doctor_json);
   TopoOptions topo_options;
   CLI::App* topo_command = add_topo(program, topo_options);
   program.require_subcommand(0, 1);
@@ -73,6 +82,7 @@ int dispatch(std::span<char*> words) {
   } catch (const CLI::ParseError& error) {
     return refuse(error.what());
   }
+  if (doctor_command->parsed()) return doctor(doctor_json);
   if (topo_command->parsed()) {
     topo(topo_options);
     return 0;

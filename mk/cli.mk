@@ -2,9 +2,11 @@
 COMMAND := $(BUILD)/bin/sennit
 PYTHON_PACKAGE_LINK := $(BUILD)/lib/sennit-python
 
-$(COMMAND): $(call objects_of,$(call sources_in,cli net/topology) net/address.cc net/ibverbs.cc plugin/devices.cc plugin/policy.cc) $(BASE_OBJECTS)
+COMMAND_SOURCES := $(call sources_in,cli net/topology) net/address.cc net/ibverbs.cc net/verbs/mapping_watch.cc \
+  plugin/devices.cc plugin/policy.cc plugin/rdma_site.cc
+
+$(COMMAND): $(call objects_of,$(COMMAND_SOURCES)) $(BASE_OBJECTS)
 	$(link_program)
-$(COMMAND): $(call objects_of,plugin/devices.cc plugin/rdma_site.cc net/verbs/mapping_watch.cc)
 
 $(PYTHON_PACKAGE_LINK):
 	@mkdir -p $(@D)
