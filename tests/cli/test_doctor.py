@@ -27,7 +27,9 @@ def examine(variables, under=(), **options):
 
 
 def about(subject, report):
-    return [(one["level"], f"{one['found']} / {one['cure']}") for one in report["findings"] if one["subject"] == subject]
+    return [
+        (one["level"], f"{one['found']} / {one['cure']}") for one in report["findings"] if one["subject"] == subject
+    ]
 
 
 def assert_finding(report, subject, level, *phrases):
@@ -40,7 +42,10 @@ def launch(hosts, *flags):
     with socket.socket() as reservation:
         reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         reservation.bind(("127.0.0.1", 0))
-        job = LOOPBACK | {"WORLD_SIZE": str(len(hosts)), "SENNIT_RENDEZVOUS": f"127.0.0.1:{reservation.getsockname()[1]}"}
+        job = LOOPBACK | {
+            "WORLD_SIZE": str(len(hosts)),
+            "SENNIT_RENDEZVOUS": f"127.0.0.1:{reservation.getsockname()[1]}",
+        }
         ranks = [start([SENNIT, "doctor", *flags], job | {"RANK": str(rank)} | own) for rank, own in enumerate(hosts)]
         first, *others = [finish(rank) for rank in ranks]
     assert [(other.returncode, other.stdout) for other in others] == [(first.returncode, "")] * len(others)
@@ -131,7 +136,11 @@ def test_hosts_that_differ_in_collnet_are_named_with_the_cure():
 
 @pytest.mark.parametrize(
     ("cure", "level"),
-    [({"SENNIT_COLLNET": "off"}, "ok"), ({"SENNIT_COLLNET": "on"}, "ok"), ({"NCCL_IGNORE_COLLNET_MISMATCH": "1"}, "warning")],
+    [
+        ({"SENNIT_COLLNET": "off"}, "ok"),
+        ({"SENNIT_COLLNET": "on"}, "ok"),
+        ({"NCCL_IGNORE_COLLNET_MISMATCH": "1"}, "warning"),
+    ],
     ids=str,
 )
 def test_each_cure_works(cure, level):

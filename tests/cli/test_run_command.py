@@ -7,7 +7,18 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from sennit_command import BUILD, FAKE_VERBS, GPU_DIRECT, SENNIT, copy_of_the_build, execute, finish, sennit_run, start, succeeded
+from sennit_command import (
+    BUILD,
+    FAKE_VERBS,
+    GPU_DIRECT,
+    SENNIT,
+    copy_of_the_build,
+    execute,
+    finish,
+    sennit_run,
+    start,
+    succeeded,
+)
 
 LIB = str(BUILD / "lib")
 NET = {"NCCL_NET_PLUGIN": "sennit", "NCCL_NET_PLUGIN_REF_COUNT": "1", "NCCL_NET": "sennit"}
@@ -191,7 +202,9 @@ def test_gpu_direct_goes_before_collnet_unless_the_user_says_otherwise():
 
 def test_hosts_behind_a_launcher_keep_their_rdma_unless_verbs_is_asked_for():
     def planned(*flags, variables=None):
-        return json.loads(succeeded(sennit_run(*flags, "--dry-run", "--json", "srun", variables=variables)).stdout)["set"]
+        return json.loads(succeeded(sennit_run(*flags, "--dry-run", "--json", "srun", variables=variables)).stdout)[
+            "set"
+        ]
 
     assert "_SENNIT_SPARE_RDMA" in planned()
     assert planned("--verbs").keys().isdisjoint({"_SENNIT_SPARE_RDMA", "NCCL_NET"})

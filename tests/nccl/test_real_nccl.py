@@ -265,3 +265,59 @@ def test_sennit_stays_on_an_rdma_host_when_told_to(nccl, told):
     run = nccl(ENV_PLUGIN | {"NCCL_IB_DISABLE": "0"} | told, "1M", under=ON_RDMA_HOST)
     assert run.algorithms == [CHAIN]
     assert run.nets == {"sennit"}
+
+
+@pytest.mark.parametrize("loaded", [LOADED, ENV_PLUGIN, NET])
+def test_a_job_that_demands_verbs_fails_without_a_port(nccl, loaded):
+    run = nccl(loaded | {"SENNIT_TRANSPORT": "verbs"}, "4")
+    assert run.status == 1
+    assert "has no usable RDMA port" in run.log
+    assert run.nets <= {"sennit"}
+
+
+def test_nccl_goes_on_without_a_collnet_that_is_left_out(nccl):
+    run = nccl(COLLNET | {"SENNIT_COLLNET": "off"}, "--comms 2 4 1M")
+    assert set(run.families) <= {"Ring", "Tree"}
+    assert len(re.findall(r"WARN .*CollNet is left out, because SENNIT_COLLNET=off", run.log)) == 2
+
+
+LOAD_PEER_MEMORY = (
+    "mount -t tmpfs tmpfs /sys/module; mkdir /sys/module/nvidia_peermem; : >/sys/module/nvidia_peermem/version"
+)
+
+
+@pytest.mark.parametrize(
+    ("peer_memory", "collnet", "verdicts"),
+    [
+        (True, "auto", {("Enabled", "sennit0"), ("Enabled", "sennit1")}),
+        (True, "on", {("Disabled", "sennit0")}),
+        # The ports take dma-buf alone, which the rig's CUDA lacks.
+        (False, "auto", {("Disabled", "sennit0"), ("Disabled", "sennit1")}),
+    ],
+)
+def test_nccl_finds_gpu_direct_where_sennit_offers_it(nccl, tmp_path, peer_memory, collnet, verdicts):
+    """Only the first host has ports, since the fake's reach no other process. So the bytes go over TCP."""
+    fakes = f"{BUILD}/lib:{BUILD}/tests/fake-verbs:{BUILD}/tests/fake-gpu-driver"
+    first = f"export NCCL_IB_DISABLE=0 NCCL_DEBUG_SUBSYS=INIT,NET; {LOAD_PEER_MEMORY if peer_memory else ':'}"
+    setup = ("unshare", "-m", "sh", "-ec", f'if [ "$RANK" = 0 ]; then {first}; fi; exec "$@"', "sh")
+    variables = {
+        "LD_LIBRARY_PATH": fakes,
+        "NCCL_DEBUG_SUBSYS": "INIT",
+        "NCCL_SOCKET_IFNAME": "eth",
+        "NCCL_IGNORE_COLLNET_MISMATCH": "1",
+        "SENNIT_COLLNET": collnet,
+    }
+    hosts = (ROOT / "tests/rig/hosts", "--count", "2", "--", *setup)
+    run = nccl(ENV_PLUGIN | variables, f"--id-file {tmp_path}/id 4 2M", under=hosts)
+    assert (CHAIN in run.algorithms) == (collnet == "on")
+    assert run.nets == {"sennit"}
+    assert set(re.findall(r"GPU Direct RDMA (\w+) for HCA \d '(sennit\d)'", run.log)) == verdicts
+
+
+def test_sennit_run_outside_a_launcher_leaves_usable_rdma_to_nccl(nccl, tmp_path):
+    (tmp_path / "srun").symlink_to(shutil.which("env"))
+    launcher = (tmp_path / "srun", "NCCL_IB_DISABLE=0", f"LD_PRELOAD={BUILD}/tests/fake-verbs/libibverbs.so.1")
+    run = nccl({}, "4", under=(BUILD / "bin/sennit", "run", "--", *launcher))
+    assert run.status == 0
+    assert run.nets and "sennit" not in run.nets
+    assert "sennit run was not given --verbs" in run.log
