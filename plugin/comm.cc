@@ -8,7 +8,7 @@ Registration* Comm::register_memory(const net::LastingMemory& memory) {
     fail(Fault::kInvalidArgument, "this device takes no {}; sennit doctor shows what it offers",
          kind == abi::kDmaBuffer ? "dma-buf" : "GPU memory by its address");
   }
-  auto owned = std::make_unique<Registration>(Region::of(memory.data, memory.bytes), memory.on_gpu);
+  auto owned = std::make_unique<Registration>(Registration{Region::of(memory.data, memory.bytes), memory.on_gpu, {}});
   if (memory.bytes != 0) owned->pinned = endpoint().pin(memory);
   Registration* registered = owned.get();
   std::scoped_lock lock(registrations_mutex_);
