@@ -15,12 +15,14 @@ std::string format_packed(fmt::string_view pattern, fmt::format_args arguments) 
 
 std::string printable(std::string_view outside) {
   std::string result;
-  for (char letter : outside) {
-    auto code = static_cast<unsigned char>(letter);
-    if (code < 0x20 || code == 0x7f) {
-      result += text("\\x{:02x}", code);
+  auto code_at = [&](size_t i) { return i < outside.size() ? static_cast<unsigned char>(outside[i]) : 0; };
+  // U+0080 to U+009F, which some terminals obey.
+  auto starts_c1 = [&](size_t i) { return code_at(i) == 0xc2 && code_at(i + 1) >= 0x80 && code_at(i + 1) < 0xa0; };
+  for (size_t i = 0; i < outside.size(); ++i) {
+    if (code_at(i) < 0x20 || code_at(i) == 0x7f || starts_c1(i) || (i > 0 && starts_c1(i - 1))) {
+      result += text("\\x{:02x}", code_at(i));
     } else {
-      result += letter;
+      result += outside[i];
     }
   }
   return result;

@@ -16,6 +16,7 @@ using Lines = std::vector<std::string>;
 
 TEST(Text, PrintableEscapesControlCharactersOnly) {
   EXPECT_EQ(printable(std::string("a\n\x1b[0m\x7f\0 %s{}é", 15)), "a\\x0a\\x1b[0m\\x7f\\x00 %s{}é");
+  EXPECT_EQ(printable("\u009b0m \u00a0\u201b"), "\\xc2\\x9b0m \u00a0\u201b");
 }
 
 TEST(Text, RanksAreNamedInRuns) {
