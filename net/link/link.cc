@@ -184,8 +184,14 @@ bool Link::pump_one_frame(bool fair) {
     if (outbox_.next(limit, fair) != send) return true;
   }
   Lane* lane = lane_for(*send, Outbox::next_length(*send, limit));
-  if (lane != nullptr) push(*lane, *send, limit, paced);
-  return lane != nullptr;
+  if (lane != nullptr) {
+    push(*lane, *send, limit, paced);
+  } else if (needs_ports && ports() == 0) {
+    outbox_.set_aside(*send);
+  } else {
+    return false;
+  }
+  return true;
 }
 
 void Link::push(Lane& lane, Send& send, size_t limit, bool paced) {

@@ -49,6 +49,7 @@ void Link::adopt(std::unique_ptr<Rail> rail, uint64_t epoch) {
   if (lane.traits().one_sided()) {
     awaits_ports_ = false;
     no_ports_reason_.clear();
+    outbox_.resume();
   }
   silence_ = {};
   stalled_ = false;

@@ -62,6 +62,7 @@ void Link::require_placeable(Send& send) {
 }
 
 void Link::watch_stranded(Duration elapsed) {
+  outbox_.resume();
   stranded_for_ = std::exchange(found_no_port_, false) ? stranded_for_ + elapsed : Duration();
   if (stranded_for_ < silence_limit_) return;
   fail(Fault::kPeerLost,

@@ -45,6 +45,15 @@ void Outbox::enqueue(Send& send) {
   });
 }
 
+void Outbox::set_aside(Send& send) {
+  List<Send>::remove(send);
+  aside_.push_back(send);
+}
+
+void Outbox::resume() {
+  while (Send* send = aside_.pop_front()) enqueue(*send);
+}
+
 void Outbox::cancel(Send& send) {
   if (!KeyTable<Send>::holds(send)) return;
   if (send.started_) signals_.detach(send);

@@ -48,6 +48,9 @@ class Outbox {
   static bool needs_ports(const Send& send) {
     return send.direct && send.size > 0 && !send.unwanted_ && (send.window_.on_gpu || send.on_gpu());
   }
+  // Lets the others pass a send that no rail can carry, until `resume`.
+  void set_aside(Send& send);
+  void resume();
   // The bytes that could go now, or at least a few dozen frames' worth of them.
   uint64_t backlog() const;
   Piece cut(Send& send, size_t frame_limit);
@@ -90,6 +93,7 @@ class Outbox {
   Signals& signals_;
   KeyTable<Send> open_;
   List<Send> queue_;
+  List<Send> aside_;
   KeyTable<Grant> grants_;
   uint32_t credit_ = 0;
   uint32_t spent_ = 0;
