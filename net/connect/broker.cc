@@ -225,6 +225,10 @@ void Broker::drop_unfinished_rails() {
   while (!unfinished_.empty()) refuse(unfinished_.begin()->first, "not just now", Blame::kNobody);
 }
 
+std::string Broker::complaint() const {
+  return had_rail_ || !insisted_on() || trouble_.empty() ? "" : "SENNIT_TRANSPORT=verbs, but " + trouble_;
+}
+
 void Broker::do_without(const std::string& reason, bool for_good) {
   trouble_ = reason;
   if (for_good) link_.explain_lack_of_ports(reason);

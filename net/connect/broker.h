@@ -35,6 +35,7 @@ class Broker final : private RailMaker {
   void on_wanted() override;
   void on_talk(std::span<const std::byte> bytes) override;
   void drop_unfinished_rails() override;
+  std::string complaint() const override;
 
   bool leads() const { return home_.card.id <= link_.peer().id; }
   bool to_itself() const { return home_.card.id == link_.peer().id; }

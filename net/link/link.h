@@ -33,6 +33,8 @@ class RailMaker {
   virtual void on_talk(std::span<const std::byte> talk) = 0;
   // On return, the peer can write only through rails that the link has adopted.
   virtual void drop_unfinished_rails() = 0;
+  // Why the link has had no one-sided rail, though an end insists on one. Empty if that is not so, or not known.
+  virtual std::string complaint() const = 0;
 };
 
 // All traffic between two endpoints. It outlives its rails: when one breaks, each end stops reading it and tells the

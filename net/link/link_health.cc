@@ -153,7 +153,10 @@ bool Link::failing_over() const {
 
 void Link::fail(Fault fault, const std::string& reason) {
   if (failure_) return;
-  failure_.emplace(fault, theirs_.name.empty() ? reason : text("lost {}: {}", describe(), reason));
+  std::string whole = theirs_.name.empty() ? reason : text("lost {}: {}", describe(), reason);
+  // The peer may have given up first, for a cause that this end knows too.
+  std::string complaint = fault == Fault::kPeerLost && maker_ != nullptr ? maker_->complaint() : "";
+  failure_.emplace(fault, complaint.empty() ? whole : text("{}; {}", whole, complaint));
   primary_ = successor_ = nullptr;
   if (maker_ != nullptr) maker_->drop_unfinished_rails();
   for (const auto& lane : lanes_) lane->close();
