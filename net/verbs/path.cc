@@ -50,7 +50,11 @@ std::vector<GidPair> gid_pairs(const PortAddress& leader, const PortAddress& fol
       if (affinity != kUnreachable) pairs.push_back({affinity, i, j});
     }
   }
-  std::ranges::stable_sort(pairs, {}, &GidPair::affinity);
+  // A family that neither end lists first is a last resort, or NCCL_IB_ADDR_FAMILY would yield to a shared network.
+  std::ranges::stable_sort(pairs, {}, [&](const GidPair& pair) {
+    bool ipv4 = is_ipv4(leader.gids.at(pair.leaders));
+    return std::pair(ipv4 != is_ipv4(leader.gids[0]) && ipv4 != is_ipv4(follower.gids[0]), pair.affinity);
+  });
   return pairs;
 }
 
