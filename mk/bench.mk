@@ -2,7 +2,7 @@
 BENCH_START := $(call objects_of,bench/programs/program.cc bench/programs/buffer.cc) $(BASE_OBJECTS)
 BENCH_SWEEPS := $(addprefix $(BUILD)/bench/sweep_,sennit mpi gloo socket)
 BENCH_OF_SENNIT := $(addprefix $(BUILD)/bench/,sweep_sennit urgent memory)
-BENCH_PROGRAMS := $(sort $(BENCH_SWEEPS) $(BENCH_OF_SENNIT))
+BENCH_PROGRAMS := $(sort $(BUILD)/bench/verbs_cost $(BENCH_SWEEPS) $(BENCH_OF_SENNIT))
 
 # Gloo's sum is a template that is compiled here, and is as fast as these flags make it.
 $(call objects_of,bench/programs/sweep_gloo.cc): FILE_FLAGS = -O3 -march=native
@@ -12,6 +12,8 @@ $(BUILD)/bench/sweep_gloo: private LIBS = -lgloo
 $(BUILD)/bench/sweep_mpi: private LIBS = $(shell pkg-config --libs ompi-c)
 $(BENCH_OF_SENNIT): private LIBS = $(LINK_LIBRARY)
 $(BENCH_OF_SENNIT): | library
+$(BUILD)/bench/verbs_cost: private LIBS = $(LINK_FAKE_VERBS)
+$(BUILD)/bench/verbs_cost: | library fake-verbs
 $(call objects_of,$(wildcard bench/programs/*.cc)): mk/bench.mk
 $(BENCH_SWEEPS): $(call objects_of,bench/programs/sweep.cc)
 
