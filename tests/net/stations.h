@@ -102,6 +102,20 @@ class Station final : public Mailbox {
     return transfer;
   }
 
+  // Sends memory that stays the caller's. `adjust` runs just before posting.
+  Tracked<Send>& lend(uint32_t id, std::span<const std::byte> message,
+                      const std::function<void(Tracked<Send>&)>& adjust = {}) {
+    auto lock = endpoint->lock();
+    Tracked<Send>& transfer = sends_.emplace_back();
+    transfer.key = {peer_, number, id, 0, 0};
+    transfer.data = message.data();
+    transfer.size = message.size();
+    if (adjust) adjust(transfer);
+    endpoint->post(*link, transfer);
+    endpoint->flush();
+    return transfer;
+  }
+
   // `adjust` runs just before posting.
   Tracked<Receive>& receive(uint32_t id, size_t capacity, const std::function<void(Tracked<Receive>&)>& adjust = {}) {
     auto lock = endpoint->lock();
@@ -180,6 +194,12 @@ struct Pair {
   explicit Pair(const Settings& settings, bool one_endpoint = false)
       : a(std::make_unique<Station>(settings)),
         b(one_endpoint ? std::make_unique<Station>(a->endpoint) : std::make_unique<Station>(settings)) {
+    a->meet(*b);
+    b->meet(*a);
+  }
+
+  Pair(std::shared_ptr<Endpoint> first, std::shared_ptr<Endpoint> second)
+      : a(std::make_unique<Station>(std::move(first))), b(std::make_unique<Station>(std::move(second))) {
     a->meet(*b);
     b->meet(*a);
   }

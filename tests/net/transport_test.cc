@@ -119,13 +119,14 @@ TEST_P(Conformance, AnUrgentMessageOvertakesALargeOneInMidTransfer) {
   auto& large = b.receive(1, size);
   auto& urgent = b.receive(2, kMiB, [&](auto& transfer) { transfer.then = [&] { large_had = large.bytes_moved(); }; });
   // The urgent one is posted when a lowly message has had its turn among the large one's frames, so that no timing
-  // decides it.
-  b.receive(3, 100'000);
+  // decides it. The lowly one is small, so that it ends then, and not when the receiver gets round to it.
+  b.receive(3, 1000);
   pair.pause(1);
   {
     std::vector<std::byte> bytes = pattern(size, 1);
     auto lock = a.endpoint->lock();
-    a.queue(3, pattern(100'000, 3), -1).then = [&] { a.queue(2, pattern(kMiB, 2), 1); };
+    a.queue(4, pattern(100'000, 4));  // so that the next cannot skip the queue
+    a.queue(3, pattern(1000, 3), -1).then = [&] { a.queue(2, pattern(kMiB, 2), 1); };
     a.queue(1, std::move(bytes));
     a.endpoint->flush();
   }
