@@ -1,7 +1,7 @@
 # `make bench BENCH_FLAGS=...` measures sennit beside its peers; docs/benchmarks.md lists the flags.
 BENCH_START := $(call objects_of,bench/programs/program.cc bench/programs/buffer.cc) $(BASE_OBJECTS)
 BENCH_SWEEPS := $(addprefix $(BUILD)/bench/sweep_,sennit mpi gloo socket)
-BENCH_OF_SENNIT := $(addprefix $(BUILD)/bench/,sweep_sennit urgent memory)
+BENCH_OF_SENNIT := $(addprefix $(BUILD)/bench/,sweep_sennit urgent memory fabric)
 BENCH_PROGRAMS := $(sort $(BUILD)/bench/verbs_cost $(BENCH_SWEEPS) $(BENCH_OF_SENNIT))
 
 # Gloo's sum is a template that is compiled here, and is as fast as these flags make it.
@@ -16,6 +16,7 @@ $(BUILD)/bench/verbs_cost: private LIBS = $(LINK_FAKE_VERBS)
 $(BUILD)/bench/verbs_cost: | library fake-verbs
 $(call objects_of,$(wildcard bench/programs/*.cc)): mk/bench.mk
 $(BENCH_SWEEPS): $(call objects_of,bench/programs/sweep.cc)
+$(BUILD)/bench/fabric: $(call objects_of,$(addprefix perf/,via/plugin.cc via/plugin_log.cc numbers.cc failure.cc))
 
 $(BENCH_PROGRAMS): $(BUILD)/bench/%: $(BUILD)/obj/bench/programs/%.o $(BENCH_START)
 	$(link_program)
