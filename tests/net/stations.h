@@ -23,6 +23,7 @@ inline Settings loopback_settings(TransportChoice transport) {
   Settings settings;
   settings.transport = transport;
   settings.socket_ifname = "lo";
+  if (over_real_verbs()) settings.rdma = read_settings().rdma;
   return settings;
 }
 

@@ -13,15 +13,19 @@ RIG = Path(__file__).parents[1] / "rig/guest"
 BUILD = Path(os.environ.get("BUILD", "build")).resolve()
 CANNOT_RUN, TIMED_OUT = 77, 124
 BOOT_SECONDS = 120
+# On a busy machine two crawl, as each spins while the other is not running.
+CPUS = 2 if "TEST_FULL" in os.environ else 1
 
 # Each case gets a new network and its own process namespace, so that it leaves nothing to the next.
 SERVER = """
 echo ready
 while read -r folder pairs limit; do
   cd "$CASES/$folder" && wire "$pairs" || exit
+  read -r before </sys/class/net/lo/statistics/tx_bytes
   unshare --pid --fork --kill-child --mount-proc timeout --kill-after 5 "$limit" bash -e script </dev/null &>output
   status=$?
   grep -H . /sys/class/infiniband/*/ports/1/hw_counters/* /sys/class/net/ve*/statistics/tx_bytes >counters
+  echo "/lo/tx_bytes:$(($(</sys/class/net/lo/statistics/tx_bytes) - before))" >>counters
   tc -json -stats qdisc >queues
   echo $status
 done
@@ -67,7 +71,7 @@ class Case:
         return [Rank(int(self.read(f"status{rank}")), self.read(f"output{rank}")) for rank in range(count)]
 
     def counter(self, device: str, name: str) -> int:
-        """Such as ("rxe0", "sent_pkts") or ("ve0", "tx_bytes"). TCP does not use the veths."""
+        """Such as ("rxe0", "sent_pkts") or ("ve0", "tx_bytes"). All TCP is in ("lo", "tx_bytes")."""
         values = dict(line.rsplit(":", 1) for line in self.read("counters").splitlines())
         return next(int(value) for path, value in values.items() if f"/{device}/" in path and path.endswith(f"/{name}"))
 
@@ -76,12 +80,30 @@ class Case:
         """Packets, by all queueing disciplines."""
         return sum(queue["drops"] for queue in json.loads(self.read("queues")))
 
+    @property
+    def verbs_bytes(self) -> int:
+        """Sent over the veths."""
+        lines = self.read("counters").splitlines()
+        return sum(int(line.rsplit(":", 1)[1]) for line in lines if line.startswith("/sys/class/net/"))
+
+    def expect_verbs_carried(self, least: int) -> None:
+        """At least that many bytes, and more than TCP, which stands in whenever loss has stalled every rail."""
+        assert self.verbs_bytes >= max(least, self.counter("lo", "tx_bytes")), str(self)
+
+    def expect_right_results(self) -> None:
+        """Of a perf program."""
+        assert {rank.status for rank in self.ranks} == {0}, str(self)
+        assert "Out of bounds values : 0 OK" in self.ranks[0].output, str(self)
+
     def __str__(self) -> str:
         outputs = [f"--- {path.name}\n{self.read(path.name)[-6000:]}" for path in sorted(self.folder.glob("output*"))]
         return "\n".join([f"status {self.status} in {self.folder}", *outputs])
 
 
 class Guest:
+    # For a case that does not demand verbs. It could otherwise end over TCP before its rails are up.
+    SLOW_TCP = "tc qdisc add dev lo root tbf rate 4mbit burst 128k latency 10s; trap 'tc qdisc del dev lo root' EXIT\n"
+
     def __init__(self, folders: pytest.TempPathFactory) -> None:
         self.folders = folders
         self.process: subprocess.Popen[str] | None = None
@@ -103,10 +125,11 @@ class Guest:
         cases = self.folders.getbasetemp()
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("NCCL_", "SENNIT_"))}
         path = f"{BUILD}/bin:{BUILD}/tests:{os.environ['PATH']}"
+        options = ["--cpus", str(CPUS), "--pairs", "0", "--limit", "86400"]
         self.errors = cases / "guest-errors"
         with self.errors.open("w") as errors:
             self.process = process = subprocess.Popen(
-                [RIG, "--pairs", "0", "--limit", "86400", "--input", "--write", cases, "--", "bash", "-c", SERVER],
+                [RIG, *options, "--input", "--write", cases, "--", "bash", "-c", SERVER],
                 env=inherited | {"PATH": path, "BUILD": str(BUILD), "CASES": str(cases)},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -134,6 +157,36 @@ class Guest:
             with self.process:
                 self.process.kill()
             self.process = None
+
+
+@dataclass
+class Wire:
+    """The first pair, perfect or not."""
+
+    lossy: bool
+
+    @property
+    def setup(self) -> str:
+        """The largest packets are the quickest to emulate."""
+        script = "for end in ve0 ve1; do ip link set $end mtu 4200; done\n"
+        if self.lossy:
+            # Without a delay no packet could overtake another. By default a lost last packet would cost 4 s.
+            netem = "netem limit 10000 loss 1% delay 200us reorder 1%"
+            script += f"for end in ve0 ve1; do tc qdisc add dev $end root {netem}; done; NCCL_IB_TIMEOUT=14\n"
+        return script
+
+    def expect_felt(self, case: Case) -> None:
+        assert (case.dropped > 0) == self.lossy, str(case)
+
+
+@pytest.fixture(params=["clean", "lossy"])
+def wire(request: pytest.FixtureRequest) -> Wire:
+    return Wire(request.param == "lossy")
+
+
+@pytest.fixture
+def clean_wire() -> Wire:
+    return Wire(lossy=False)
 
 
 @pytest.fixture(scope="session")
