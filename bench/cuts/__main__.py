@@ -16,13 +16,13 @@ from typing import TypeVar
 from bench.cuts.job import Job
 from bench.cuts.networks import Cable, Guest, Hosts, Network
 from bench.results import FailedError
-from bench.sizes import KIB, MIB
+from bench.sizes import KIB
 
 Item = TypeVar("Item")
 
-LARGEST, LARGEST_SMALL = 4 * MIB, KIB
+LARGEST_SMALL = KIB
 # More in each direction than heartbeats, handshakes and a dead stream's last tries could add up to.
-IN_USE, IN_USE_SMALL = 512 * KIB, 32 * KIB
+IN_USE, IN_USE_SMALL = 384 * KIB, 32 * KIB
 # A flap may end before, while or after the ranks give the rail up, which takes them about a second.
 LONGEST_FLAP_SECONDS = 1.5
 
@@ -46,11 +46,10 @@ class Cutter:
     def cut(self) -> dict[str, str | float]:
         """Returns the longest time without the end of a round, and how long the restored rail lay unused."""
         cable, kind = self._choose()
-        self.job.read_reports()
-        before = len(self.job.rounds) - 1
+        began = time.monotonic()
         self.network.set_cut(cable, kind, True)
         self._await_progress("progress while the rail is cut")
-        ends = [one.ended for one in self.job.rounds[before:]]
+        ends = [began, *(one.ended for one in self.job.rounds if one.ended > began)]
         self.network.set_cut(cable, kind, False)
         restored = time.monotonic()
         if not self.small:
@@ -83,7 +82,7 @@ class Cutter:
         """Waits for so much payload that some of it would have taken a cut rail that was still trusted."""
         self.job.read_reports()
         first = len(self.job.rounds) + 1  # the one before may have been all but done
-        enough = IN_USE_SMALL if self.small else LARGEST // 2
+        enough = IN_USE_SMALL if self.small else self.network.largest // 2
         self.job.wait_until(lambda: sum(one.bytes for one in self.job.rounds[first:]) >= enough, what)
 
     def _await_use(self, cables: Sequence[Cable], what: str) -> None:
@@ -121,7 +120,9 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     options = parse_arguments()
     network = Hosts(options.hosts, options.rails) if options.hosts else Guest(options.rails)
-    load = ["--largest", str(LARGEST_SMALL), "--rest-us", "500"] if options.small else ["--largest", str(LARGEST)]
+    load = (
+        ["--largest", str(LARGEST_SMALL), "--rest-us", "500"] if options.small else ["--largest", str(network.largest)]
+    )
     job = Job(network.ranks([options.program, "--seed", str(options.seed), *load]))
     cutter = Cutter(network, job, options.seed, options.small)
     try:

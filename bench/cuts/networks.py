@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.results import FailedError
+from bench.sizes import MIB
 
 HOSTS_RIG = Path(__file__).resolve().parents[2] / "tests/rig/hosts"
 
@@ -40,6 +41,7 @@ class Cable:
 class Network(ABC):
     kinds: Sequence[str] = ("near end down", "far end down", "drop both ways", "drop inward", "drop outward")
     rails: Sequence[Sequence[Cable]]  # each has the cables that it is made of
+    largest: int  # bytes in a round, whose own length is part of any pause
 
     @abstractmethod
     def ranks(self, command: Sequence[str]) -> list[list[str]]:
@@ -66,6 +68,7 @@ class Hosts(Network):
     """Within `tests/rig/hosts --once`. A rail is a bridge, with a cable from each host."""
 
     kinds = (*Network.kinds, "reset")
+    largest = 4 * MIB
 
     def __init__(self, hosts: int, nics: int) -> None:
         self._hosts = [f"host{rank}" for rank in range(hosts)]
@@ -114,6 +117,8 @@ class Batch:
 
 class Guest(Network):
     """Within tests/rig/guest. A rail is a pair of Soft-RoCE devices, one for each of two ranks. TCP has loopback."""
+
+    largest = 2 * MIB
 
     def __init__(self, pairs: int) -> None:
         self.rails = [[Cable(End(f"ve{2 * pair}"), End(f"ve{2 * pair + 1}"))] for pair in range(pairs)]

@@ -43,6 +43,12 @@ def survive(*jobs: dict) -> set[str]:
     return {cut.kind for cuts in results for cut in cuts}
 
 
+def test_the_job_notices_a_wrong_sum():
+    # With seeds of their own, the ranks add values that the other does not expect.
+    with pytest.raises(FailedError, match="WRONG sum"):
+        Launcher().ranks(2, ["sh", "-c", 'exec "$0" --largest 4 --seed $RANK', str(BUILD / "bench/rounds")], {})
+
+
 @needs_nft
 def test_tcp_goes_on_over_the_other_nic_and_takes_the_first_back():
     effort = {"cuts": 25, "flaps": 6} if FULL else {"cuts": len(Hosts.kinds), "flaps": 2}
@@ -56,7 +62,8 @@ def test_small_messages_move_to_a_nic_that_was_idle():
 
 
 def test_verbs_goes_on_over_the_other_port_and_takes_the_first_back():
-    assert survive({"cuts": 100, "flaps": 10} if FULL else {"cuts": len(Guest.kinds), "flaps": 1}) == set(Guest.kinds)
+    jobs = [{"cuts": 50, "flaps": 5}] * 2 if FULL else [{"cuts": len(Guest.kinds), "flaps": 1}]
+    assert survive(*jobs) == set(Guest.kinds)
 
 
 def test_tcp_stands_in_for_the_only_verbs_rail_until_it_returns():
