@@ -94,7 +94,10 @@ MappingWatch::MappingWatch(Descriptor events)
 }
 
 MappingWatch::~MappingWatch() {
-  eventfd_write(stop_.get(), 1);
+  {
+    std::scoped_lock lock(mutex_);  // orders earlier uses of the descriptor before the thread closes it
+    eventfd_write(stop_.get(), 1);
+  }
   thread_.join();
 }
 

@@ -124,7 +124,9 @@ void VerbsRail::write_to_ring(uint32_t first_unit, uint32_t bytes) {
                   uint32_t{receives_renewed_} << 2 * kPositionBits;
   size_t offset = size_t{first_unit} * kUnit;
   Placement placement{theirs_.ring + offset, theirs_.ring_key, memory_.keys().local};
-  sends_.add({memory_.data() + own_ring_bytes_ + offset, bytes, placement, word}, pair_->inline_bytes());
+  // A call's bytes mean nothing. They come from the ring, since frames may fill the outgoing half before it has left.
+  const std::byte* source = memory_.data() + (sink_ != nullptr ? own_ring_bytes_ : 0) + offset;
+  sends_.add({source, bytes, placement, word}, pair_->inline_bytes());
 }
 
 bool VerbsRail::owes_credit() const {
