@@ -246,9 +246,9 @@ bool await(int descriptor);
 Region* find_region(uint32_t key, bool remote, const ibv_pd* domain, uint64_t address, uint64_t bytes, unsigned access);
 
 // completions.cc
-void complete(ibv_cq* queue, const Completion& completion, bool solicited = false);
-int poll_cq(ibv_cq* queue, int most, ibv_wc* entries);
-int req_notify_cq(ibv_cq* queue, int solicited_only);
+void complete(ibv_cq* cq, const Completion& completion, bool solicited = false);
+int poll_cq(ibv_cq* cq, int most, ibv_wc* entries);
+int req_notify_cq(ibv_cq* cq, int solicited_only);
 
 // routes.cc
 Jack* addressee(const Path& path);
@@ -256,8 +256,8 @@ Jack* addressee(const Path& path);
 QueuePair* receiver(const Path& path);
 
 // traffic.cc
-int post_send(ibv_qp* pair, ibv_send_wr* request, ibv_send_wr** bad);
-int post_recv(ibv_qp* pair, ibv_recv_wr* request, ibv_recv_wr** bad);
+int post_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** bad);
+int post_recv(ibv_qp* qp, ibv_recv_wr* request, ibv_recv_wr** bad);
 // Puts it in the error state and flushes its requests.
 void stop(QueuePair& pair);
 void leave_strays(QueuePair& pair);

@@ -199,9 +199,9 @@ TEST_F(Cache, AForkedChildKeepsTheBuffersAndDisturbsNothing) {
 
 // One thread's munmap frees an address for another's mmap before the kernel has reported it.
 TEST_F(Cache, ThreadsThatTradeAddresses) {
-  std::vector<std::jthread> threads;
-  for (int thread = 0; thread < 3; ++thread) {
-    threads.emplace_back([&] {
+  std::array<std::jthread, 3> threads;
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&] {
       for (int round = 0; round < (sennit::test::full_run() ? 2000 : 100); ++round) {
         Pages source(68 * kKiB);
         Pages target(68 * kKiB);

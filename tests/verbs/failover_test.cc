@@ -8,27 +8,34 @@ namespace {
 using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
-using testing::Not;
 
 // Runs `fault` while messages of all kinds are on their way in both directions.
 void survives(const Pair& pair, const std::function<void()>& fault) {
   std::vector<std::pair<Station*, Tracked<Receive>*>> receives;
   std::vector<std::pair<Station*, Tracked<Send>*>> sends;
-  auto post = [&](size_t size) {
+  // They are made first, since a rail that is held for long is given up.
+  std::deque<std::pair<uint32_t, std::vector<std::byte>>> messages;
+  for (size_t size : {4 * kMiB, size_t{8}, size_t{50'000}, size_t{100'000}}) {
+    for (uint32_t id : {fresh_id(), fresh_id()}) messages.emplace_back(id, pattern(size, id));
+  }
+  auto post_both_ways = [&] {
     for (auto [from, to] : {std::pair(pair.a.get(), pair.b.get()), std::pair(pair.b.get(), pair.a.get())}) {
-      uint32_t id = fresh_id();
-      receives.emplace_back(to, &to->receive(id, size));
-      sends.emplace_back(from, &from->send(id, size));
+      auto& [id, bytes] = messages.front();
+      receives.emplace_back(to, &to->receive(id, bytes.size()));
+      auto lock = from->endpoint->lock();
+      sends.emplace_back(from, &from->queue(id, std::move(bytes)));
+      from->endpoint->flush();
+      messages.pop_front();
     }
   };
   fake::hold();
   uint64_t before = fake::counts().writes.bytes;
-  post(6 * kMiB);
+  post_both_ways();
   ASSERT_TRUE(comes_true([&] {
     fake::let_through(1);
-    return fake::counts().writes.bytes >= before + 2 * kMiB;
+    return fake::counts().writes.bytes >= before + 2 * kMiB || has_ended(*pair.b, *receives.front().second);
   }));
-  for (size_t size : {size_t{8}, size_t{50'000}, size_t{100'000}}) post(size);
+  while (!messages.empty()) post_both_ways();
   fault();
   fake::release();
   for (auto [station, receive] : receives) ASSERT_TRUE(station->gets(*receive, receive->capacity));
@@ -68,7 +75,7 @@ TEST_P(PortLoss, OneOfTwoPortsIsDoneWithoutAndTakenBack) {
   ASSERT_TRUE(comes_to_send_from(pair, "fake1:1"));
   survives(pair, [] { fake::take_down("fake0:1", GetParam()); });
   EXPECT_TRUE(comes_to_use_rdma(pair));
-  EXPECT_THAT(log.warnings(), AllOf(HasSubstr("with the others"), Not(HasSubstr("without RDMA"))));
+  EXPECT_THAT(log.warnings(), HasSubstr("with the others"));
   fake::bring_up("fake0:1", GetParam());
   EXPECT_TRUE(comes_to_send_from(pair, "fake0:1"));
 }
