@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdlib>
 #include <deque>
+#include <thread>
 
 #include "base/clock.h"
 #include "base/error.h"
@@ -16,6 +17,8 @@ namespace {
 
 // As many messages as NCCL keeps in flight on a connection.
 constexpr int kSlots = 8;
+// NCCL's proxy yields too. The plugin's thread may hold the lock on this CPU.
+constexpr unsigned kPollsPerYield = 256;
 
 struct Options {
   std::vector<uint64_t> bandwidth_sizes;
@@ -53,7 +56,8 @@ class Channel {
 
   void finish_oldest() {
     int moved = 0;
-    while (!net_.test(open_.front(), moved)) {
+    for (unsigned polls = 1; !net_.test(open_.front(), moved); ++polls) {
+      if (polls % kPollsPerYield == 0) std::this_thread::yield();
     }
     open_.pop_front();
   }
