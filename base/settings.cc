@@ -93,7 +93,8 @@ constexpr std::array kRows = {
                "600 s, 60 s and none.",
                parse_timeout},
     SettingRow{"SENNIT_PORT_RANGE", "FIRST-LAST or one port, from 1 to 65535", "any free port",
-               "The TCP ports to listen on. Each rank needs one for NCCL and one for the C API or the PyTorch backend, "
+               "The TCP ports to listen on. Each rank needs one for NCCL (with RDMA, for each device and traffic "
+               "class) and one for the C API or the PyTorch backend, "
                "and rank 0 another under torchrun, mpirun or srun.",
                parse_ports},
     SettingRow{"SENNIT_LOG", "off, warn, info or debug", "warn",
@@ -119,7 +120,8 @@ constexpr std::array kRows = {
                "The most threads that move a rank's TCP streams at once.",
                [](std::string_view v, Settings& s) { return parse_within(v, 1, 64, s.threads); }},
     SettingRow{"SENNIT_NCCL_DEVICES", "1 to 8", "1",
-               "How many devices NCCL is shown. They divide the NICs' speed, and each can give one more GPU a CollNet "
+               "How many devices NCCL is shown, unless GPUDirect makes each RDMA port one. They divide the NICs' "
+               "speed, and each can give one more GPU a CollNet "
                "head. Must be equal on all ranks.",
                [](std::string_view v, Settings& s) { return parse_within(v, 1, 8, s.nccl_devices); }},
     SettingRow{"SENNIT_COLLNET", "auto, on or off", "auto",

@@ -103,6 +103,9 @@ Settings parse_settings(const std::function<const char*(const char*)>& lookup);
 // Parses the environment and applies the log level.
 Settings read_settings();
 
+// Set by a `sennit run` that was not asked for verbs, which has not run on hardware.
+inline constexpr const char* kKeepEngineOffRdma = "_SENNIT_KEEP_ENGINE_OFF_RDMA";
+
 // A variable of a launcher or of NCCL, or null. The only other way in for the environment.
 const char* environment(const char* name);
 

@@ -139,6 +139,11 @@ int run(const RunOptions& options) {
   Settings settings = parse_settings(lookup_in(variables));
 
   std::string summary = prepare_nccl(options, settings, variables);
+  if (options.verbs) {
+    variables.erase(kKeepEngineOffRdma);
+  } else if (settings.serve_gloo) {
+    variables[kKeepEngineOffRdma] = "1";
+  }
   summary += "; " + prepare_python(settings, variables);
   if (settings.log_level != LogLevel::kOff) say(summary);
 

@@ -41,8 +41,11 @@ Settings valid_settings() {
   return settings;
 }
 
-std::shared_ptr<Engine> new_engine(const Settings& settings) {
+std::shared_ptr<Engine> new_engine(Settings settings) {
+  bool kept_off = environment(kKeepEngineOffRdma) != nullptr && settings.transport == TransportChoice::kAuto;
+  settings.rdma.disabled |= kept_off;
   net::Host host = net::discover_host(settings);
+  if (kept_off) host.why_no_rdma = "sennit run was not given --verbs";
   net::LocalPlace place = net::local_place();
   net::take_ports_of_rank(host, place.rank, place.size);
   return std::make_shared<Engine>(settings, std::move(host));

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "net/pinned.h"
 
 namespace sennit::plugin {
 namespace {
@@ -29,10 +30,14 @@ int pointer_kinds_of(const net::RdmaPort& port) {
 std::vector<Device> one_for_each(std::span<const net::RdmaPort> ports) {
   std::vector<Device> devices;
   for (const net::RdmaPort& port : ports) {
+    // A card's ports often show as devices with one port each, and NCCL would take them for one link.
+    auto siblings = std::count_if(ports.data(), &port, [&](const net::RdmaPort& other) {
+      return other.guid == port.guid && other.device != port.device && port.guid != 0;
+    });
     devices.push_back({.name = name_of(devices.size()),
                        .pci_path = port.pci_path,
                        .guid = port.guid != 0 ? port.guid : kFirstGuid + devices.size(),
-                       .port = port.number,
+                       .port = port.number + static_cast<int>(siblings),
                        .speed_mbps = speed_or_guess(port.speed_mbps),
                        .pointer_kinds = pointer_kinds_of(port)});
   }
@@ -55,7 +60,10 @@ std::vector<Device> dividing(int total_mbps, int count, const std::function<std:
 // Each has the path of the first port in its share.
 std::vector<Device> dividing_ports(const net::Host& host, int count) {
   int total_mbps = 0;
-  for (const net::RdmaPort& port : host.rdma_ports) total_mbps += speed_or_guess(port.speed_mbps);
+  // An endpoint opens only so many.
+  size_t used = std::min(host.rdma_ports.size(), size_t{net::kMostPorts} * count);
+  for (const net::RdmaPort& port : std::span(host.rdma_ports).first(used))
+    total_mbps += speed_or_guess(port.speed_mbps);
   return dividing(total_mbps, count,
                   [&](int index) { return host.rdma_ports[index * host.rdma_ports.size() / count].pci_path; });
 }

@@ -23,6 +23,7 @@ using Findings = std::vector<Finding>;
 // What hosts must agree on for NCCL to start.
 struct NcclView {
   bool sennit_is_net = true;
+  bool has_rdma = false;
   bool gpu_direct = false;
   int collnet_devices = 0;
 };

@@ -52,7 +52,12 @@ Findings compare_hosts(std::span<const HostReport> hosts) {
   std::string nets = differences(hosts, [](const NcclView& view) { return view.sennit_is_net ? "sennit" : "its own"; });
   if (!nets.empty()) {
     return {{Level::kError, kSubject, "NCCL would use different nets, which cannot connect: " + nets,
-             "mend RDMA where sennit steps aside, or set NCCL_NET=sennit on every host"}};
+             "mend RDMA where sennit steps aside, or set SENNIT_TRANSPORT=tcp on every host"}};
+  }
+  std::string ports = differences(hosts, [](const NcclView& view) { return view.has_rdma ? "present" : "missing"; });
+  if (!ports.empty() && std::ranges::any_of(hosts, [](const HostReport& host) { return host.nccl.gpu_direct; })) {
+    return {{Level::kError, kSubject, "GPU memory can travel only by RDMA, and a usable port is " + ports,
+             "mend RDMA there, or give up GPUDirect with SENNIT_COLLNET=on or NCCL_NET_GDR_LEVEL=LOC on every host"}};
   }
   std::string counts = differences(hosts, [](const NcclView& view) { return std::to_string(view.collnet_devices); });
   Findings findings = {counts.empty() ? Finding{Level::kOk, kSubject, "all have the same number of CollNet devices"}

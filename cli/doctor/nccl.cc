@@ -45,7 +45,7 @@ NcclView check_nccl(const plugin::RdmaSite& site, const Settings& settings, Find
   int devices = offer.collnet ? settings.nccl_devices : 0;
   findings.push_back(examine_gpu_direct(site, offer));
   findings.push_back(examine_collnet(offer, devices));
-  return {.gpu_direct = offer.gpu_direct, .collnet_devices = devices};
+  return {.has_rdma = !site.ports.empty(), .gpu_direct = offer.gpu_direct, .collnet_devices = devices};
 }
 
 }  // namespace sennit::cli

@@ -36,6 +36,7 @@ Json json_of(const HostReport& host) {
   return {{"name", host.name},
           {"rank", host.rank},
           {"sennit_is_net", host.nccl.sennit_is_net},
+          {"has_rdma", host.nccl.has_rdma},
           {"gpu_direct", host.nccl.gpu_direct},
           {"collnet_devices", host.nccl.collnet_devices},
           {"findings", json_of(host.findings)}};
@@ -70,7 +71,7 @@ HostReport decode_host(const std::string& encoded) try {
   Json json = Json::parse(encoded);
   HostReport host{json.at("name"),
                   json.at("rank"),
-                  {json.at("sennit_is_net"), json.at("gpu_direct"), json.at("collnet_devices")},
+                  {json.at("sennit_is_net"), json.at("has_rdma"), json.at("gpu_direct"), json.at("collnet_devices")},
                   {}};
   for (const Json& one : json.at("findings")) {
     const auto* level = std::find(kLevelNames.begin(), kLevelNames.end() - 1, one.at("level").get<std::string>());

@@ -15,7 +15,9 @@ std::shared_ptr<Memory::Lasting> Memory::add_lasting(const LastingMemory& memory
   auto lasting = std::make_shared<Lasting>(ports_, memory);
   for (size_t port = 0; port < (memory.on_gpu ? direct_ : own_); ++port) {
     try {
-      lasting->registration.register_with(static_cast<int>(port));
+      // NCCL allows LL128, whose flags must not overtake their data, by the distance of the own port alone.
+      lasting->registration.register_with(static_cast<int>(port),
+                                          port < own_ ? Region::Order::kRelaxed : Region::Order::kStrict);
     } catch (const Error&) {
       if (port < own_) throw;  // a spare port may be too far from the GPU
     }

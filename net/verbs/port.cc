@@ -23,10 +23,10 @@ std::optional<uint64_t> memory_limit() {
   return limit.rlim_cur;
 }
 
-ibv_mr* register_with(const Port& port, const LastingMemory& memory, Region::Use use) {
+ibv_mr* register_with(const Port& port, const LastingMemory& memory, Region::Order order) {
   const Ibverbs& ibverbs = Ibverbs::get();
   int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | (memory.on_gpu ? IBV_ACCESS_REMOTE_READ : 0);
-  bool relaxed = use == Region::Use::kPayload && port.relaxes_ordering() && ibverbs.reg_mr_iova2 != nullptr;
+  bool relaxed = order == Region::Order::kRelaxed && port.relaxes_ordering() && ibverbs.reg_mr_iova2 != nullptr;
   if (relaxed) access |= IBV_ACCESS_RELAXED_ORDERING;
   auto address = reinterpret_cast<uintptr_t>(memory.data);
   if (memory.dma_buffer >= 0) {
@@ -59,9 +59,9 @@ void Port::fail_to(std::string_view action, int code, size_t bytes) const {
   fail(Fault::kSystem, "cannot {} on {}: {}{}", action, facts_.name(), describe_errno(code), cure);
 }
 
-Region Region::try_to_register(const Port& port, const LastingMemory& memory, Use use) {
+Region Region::try_to_register(const Port& port, const LastingMemory& memory, Order order) {
   Region region;
-  region.region_.reset(register_with(port, memory, use));
+  region.region_.reset(register_with(port, memory, order));
   if (region && !memory.on_gpu) all_pinned += region.counted_ = memory.bytes;
   return region;
 }
@@ -84,7 +84,7 @@ OwnMemory::OwnMemory(const Port& port, size_t bytes) : mapping_(nullptr, {bytes}
   mapping_.reset(static_cast<std::byte*>(mapping));
   madvise(mapping, bytes, MADV_DONTFORK);
   bind_memory_near(mapping, bytes, port.facts().numa_node);
-  region_ = Region::try_to_register(port, {.data = data(), .bytes = bytes}, Region::Use::kControl);
+  region_ = Region::try_to_register(port, {.data = data(), .bytes = bytes}, Region::Order::kStrict);
   if (!region_) port.fail_to("pin memory", errno, bytes);
 }
 

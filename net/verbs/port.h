@@ -33,10 +33,10 @@ class Port {
 class Region {
  public:
   // A payload's bytes may land in any order, since nobody looks before the completion that follows them.
-  enum class Use { kControl, kPayload };
+  enum class Order { kStrict, kRelaxed };
 
   // Empty on failure, and errno is kept.
-  static Region try_to_register(const Port& port, const LastingMemory& memory, Use use);
+  static Region try_to_register(const Port& port, const LastingMemory& memory, Order order);
 
   Region() = default;
   Region(Region&&) = default;

@@ -20,8 +20,8 @@ Registration::~Registration() {
   if (forks_ != fork_count()) static_cast<void>(regions_.release());
 }
 
-int Registration::try_port(int port) {
-  Region region = Region::try_to_register(*regions_->ports[port], memory_, Region::Use::kPayload);
+int Registration::try_port(int port, Region::Order order) {
+  Region region = Region::try_to_register(*regions_->ports[port], memory_, order);
   if (!region) return errno;
   regions_->by_port[port] = std::move(region);
   // If RDMAV_FORK_SAFE is set, libibverbs has just hidden the caller's memory from its children, needlessly.
@@ -32,8 +32,8 @@ int Registration::try_port(int port) {
   return 0;
 }
 
-void Registration::register_with(int port) {
-  int code = try_port(port);
+void Registration::register_with(int port, Region::Order order) {
+  int code = try_port(port, order);
   if (code == 0) return;
   regions_->ports[port]->fail_to(on_gpu() ? "pin GPU memory" : "pin memory", code, on_gpu() ? 0 : memory_.bytes);
 }

@@ -28,7 +28,7 @@ class Registration final : public Pinned {
   bool has_failed() const { return failed_ != 0; }
 
   // Throws if it cannot be done.
-  void register_with(int port);
+  void register_with(int port, Region::Order order);
   // A GPU's descriptor is about to be closed, so no further port can follow.
   void seal() { sealed_ = true; }
 
@@ -42,7 +42,7 @@ class Registration final : public Pinned {
   };
 
   // The errno, or 0.
-  int try_port(int port);
+  int try_port(int port, Region::Order order = Region::Order::kRelaxed);
 
   std::unique_ptr<Regions> regions_;
   LastingMemory memory_;

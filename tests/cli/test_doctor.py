@@ -149,6 +149,16 @@ def test_each_cure_works(cure, level):
     assert_finding(json.loads(output), "hosts", level, "number of CollNet devices")
 
 
+def test_gpu_direct_beside_a_host_without_rdma_is_an_error_until_it_is_given_up():
+    def compare(cure):
+        return launch([GPU_DIRECT | cure, GPU_DIRECT | cure | {"FAKE_VERBS": "down"}], "--json")
+
+    output, status = compare({"SENNIT_COLLNET": "off"})
+    assert status == 1
+    assert_finding(json.loads(output), "hosts", "error", f"missing on {HOST} (rank 1)", "SENNIT_COLLNET=on")
+    assert compare({"SENNIT_COLLNET": "on"})[1] == compare({"NCCL_NET_GDR_LEVEL": "LOC"})[1] == 0
+
+
 def test_hosts_that_differ_in_a_setting_get_another_cure():
     output, status = launch([{}, {"SENNIT_NCCL_DEVICES": "2"}], "--json")
     assert status == 1

@@ -179,6 +179,13 @@ def test_verbs_replaces_nccls_transport_only_on_request():
         assert "NCCL gets sennit's net (over verbs), tuner and CollNet;" in seen.said
 
 
+@pytest.mark.parametrize(("flags", "opens_ports"), [((), False), (("--verbs",), True)])
+def test_the_engine_takes_rdma_only_on_request(flags, opens_ports):
+    variables = FAKE_VERBS | {"SENNIT_LOG": "info", "NCCL_SOCKET_IFNAME": "lo"}
+    done = succeeded(sennit_run(*flags, "--", Path(SENNIT).with_name("all_reduce_example"), variables=variables))
+    assert ("fake0:1" in done.stderr) == opens_ports
+
+
 def test_the_ports_are_those_that_nccl_conf_selects(tmp_path):
     (tmp_path / "nccl.conf").write_text("NCCL_IB_HCA=fake1\n")
     assert "(fake1 has" in Seen(variables=FAKE_VERBS | {"NCCL_CONF_FILE": str(tmp_path / "nccl.conf")}).said

@@ -167,6 +167,21 @@ TEST(Devices, WithGpuDirectAreThePorts) {
   }
 }
 
+TEST(Devices, OfOneCardDifferInTheirPort) {
+  net::Host host = host_with_four_ports(true);
+  for (int index = 0; index < 4; ++index) host.rdma_ports[index].guid = 7 + index / 2;
+  std::vector<int> ports;
+  for (const Device& device : devices_of(host, 1)) ports.push_back(device.port);
+  EXPECT_EQ(ports, (std::vector{1, 2, 1, 2}));
+}
+
+TEST(Devices, ClaimNoMoreSpeedThanAnEndpointOpens) {
+  net::Host host = kTwoNicsAndABridge;
+  host.rdma_ports.assign(12, port("ib", "/pci/w", 100000, false));
+  EXPECT_EQ(devices_of(host, 1)[0].speed_mbps, 800000);
+  EXPECT_EQ(devices_of(host, 2)[0].speed_mbps, 600000);
+}
+
 TEST(Offer, HasNoGpuDirectOnlyAtTheLevelsThatNcclReadsAsOff) {
   auto gpu_direct_at = [](const char* level) {
     return choose_offer(host_with_four_ports(true).rdma_ports, CollNetChoice::kAuto,
