@@ -76,10 +76,12 @@ std::string prepare_nccl(const RunOptions& options, const Settings& settings, Va
   return choice.summary;
 }
 
-std::string prepare_python(const Settings& settings, Variables& variables) {
+std::string prepare_python(const RunOptions& options, const Settings& settings, Variables& variables) {
+  variables.erase(kKeepEngineOffRdma);
   bool overlaps = settings.overlap != OverlapChoice::kOff;
   if (!settings.serve_gloo && !overlaps) return "PyTorch is left as it is";
 
+  if (!options.verbs) variables[kKeepEngineOffRdma] = "1";
   variables["_SENNIT_LIBRARY"] = library_file().string();
   put_first(variables, "PYTHONPATH", python_package().string().append(kSiteFolder),
             [](std::string_view entry) { return entry.ends_with(text("/sennit{}", kSiteFolder)); });
@@ -139,12 +141,7 @@ int run(const RunOptions& options) {
   Settings settings = parse_settings(lookup_in(variables));
 
   std::string summary = prepare_nccl(options, settings, variables);
-  if (options.verbs) {
-    variables.erase(kKeepEngineOffRdma);
-  } else if (settings.serve_gloo) {
-    variables[kKeepEngineOffRdma] = "1";
-  }
-  summary += "; " + prepare_python(settings, variables);
+  summary += "; " + prepare_python(options, settings, variables);
   if (settings.log_level != LogLevel::kOff) say(summary);
 
   if (!options.dry_run) return become(options.command, variables);

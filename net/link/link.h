@@ -192,6 +192,7 @@ class Link final : public ListNode<>, public std::enable_shared_from_this<Link>,
   RailMaker* maker_ = nullptr;
   bool insists_on_ports_ = false;
   bool awaits_ports_ = false;
+  bool was_led_by_ports_ = false;  // a primary lane has been one-sided
   bool carries_direct_ = false;
   bool found_no_port_ = false;  // since the last tick
   Duration stranded_for_{};

@@ -81,6 +81,7 @@ void Link::make_primary(Lane* lane) {
   successor_ = nullptr;
   if (lane == nullptr) return;
   route_ = lane->rail().describe();
+  was_led_by_ports_ |= lane->traits().one_sided();
   for (const auto& other : lanes_) other->rail().stand_by(lane->traits().one_sided());
 }
 

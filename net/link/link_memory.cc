@@ -36,12 +36,13 @@ PortSet Link::ports(bool with_lately_lost) const {
 
 Window Link::expose(Receive& receive) {
   // A NIC may store a line's words in any order. NCCL accepts that of its own RDMA, and a GPU leaves no choice.
-  bool placeable = receive.direct || (!receive.ordered && primary_ != nullptr && primary_->traits().one_sided());
+  bool placeable = receive.direct || (!receive.ordered && (insists_on_ports_ || was_led_by_ports_));
   if (!placeable || site_.pinner == nullptr || receive.capacity == 0) return {};
   Pinned* memory = receive.pin(*site_.pinner, receive.data, receive.capacity);
   if (memory == nullptr) return {};
   Window window{.address = reinterpret_cast<uintptr_t>(receive.data), .on_gpu = memory->on_gpu()};
-  PortSet wanted = ports() | (receive.direct ? site_.direct_ports : 0);
+  // A rail may come, or come back, before the message does.
+  PortSet wanted = ports() | (receive.direct || ports() == 0 ? site_.direct_ports : 0);
   for (int port = 0; port < kMostPorts; ++port) {
     std::optional<Pinned::Keys> keys = (wanted >> port & 1) != 0 ? memory->keys_for(port) : std::nullopt;
     if (!keys) continue;

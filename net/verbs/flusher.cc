@@ -36,7 +36,8 @@ std::optional<uint64_t> Flusher::read(const std::byte* address, uint32_t key) {
 }
 
 void Flusher::on_failure(const std::string& reason) {
-  if (!std::exchange(broken_, true) && posted_ != *completed_) warn_of_slow_flush(reason);
+  // It is no fault if the memory of an abandoned flush was released. Whoever still waits will warn.
+  if (!std::exchange(broken_, true)) log(LogLevel::kInfo, "a read from the GPU failed: {}", reason);
 }
 
 bool ReadsOrTime::done() const {

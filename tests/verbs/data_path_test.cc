@@ -72,6 +72,19 @@ TEST(DataPath, TheCpuNeverTouchesAGrantedPayload) {
   }
 }
 
+TEST(DataPath, AReceiveThatIsPostedBeforeAnyRailIsUpIsNotCopied) {
+  fake::set_options({.moves_payloads = false});
+  Pages from(kMiB);
+  Pages to(kMiB);
+  from.protect(PROT_NONE);
+  to.protect(PROT_NONE);
+  Pair pair = pair_with();
+  uint32_t id = fresh_id();
+  auto& receive = receive_into(*pair.b, id, to.all);
+  send_from(*pair.a, id, from.all);
+  EXPECT_TRUE(pair.b->succeeds(receive));
+}
+
 TEST(DataPath, AnOrderedReceiveIsCopiedUnlessItIsDirect) {
   Pair pair = pair_with();
   ASSERT_TRUE(exchanges(pair, 8));

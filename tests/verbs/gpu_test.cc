@@ -186,7 +186,7 @@ TEST(Gpu, AFlushMayBeAbandonedAndItsMemoryReleasedWithoutHarmToTheLink) {
   GpuBuffer to(*pair.b, 100);
   EXPECT_TRUE(arrives(pair, from, to, 100));
   EXPECT_TRUE(Flushing(*pair.b, to).ends());
-  EXPECT_THAT(log.warnings(), testing::Not(HasSubstr("lost the rail")));
+  EXPECT_THAT(log.warnings(), testing::Not(testing::ContainsRegex("lost the rail|flush")));
 }
 
 TEST(Gpu, AMessageWaitsForALostPortRatherThanGoOverTcp) {
