@@ -15,6 +15,8 @@ inline constexpr uint16_t kWireVersion = 2;
 
 // A message up to this size is copied when sent, and its receive grants nothing ahead. Every rail carries it whole.
 inline constexpr size_t kSmallMessage = size_t{64} << 10;
+// Over verbs, a larger message whose caller has pinned it waits for its grant, and is not copied.
+inline constexpr size_t kSmallPinnedMessage = size_t{16} << 10;
 inline constexpr size_t kMaxFramePayload = size_t{1} << 20;
 // The most that one RDMA write carries. An urgent frame waits behind a few of these.
 inline constexpr size_t kMaxPlacedPayload = size_t{512} << 10;

@@ -39,8 +39,9 @@ void Inbox::post(Receive& receive) {
   posted_.insert(receive);
   Early* early = early_.find(receive.key);
   if (early == nullptr) {
-    bool large = receive.capacity > kSmallMessage && !signals_.goes_eagerly(receive.likely_size);
-    if (large || receive.direct) grant(receive, signals_.expose(receive));
+    if (receive.direct || (receive.capacity > kSmallPinnedMessage && signals_.expects_large(receive))) {
+      grant(receive, signals_.expose(receive));
+    }
     return;
   }
   if (early->header.kind == Kind::kAsk) {
@@ -141,7 +142,8 @@ void Inbox::answer_ask(Receive& receive, const Header& ask) {
   if (receive.awaits_ask_) {
     finish(receive);
   } else if (!receive.granted_) {
-    grant(receive, ask.total > kSmallMessage || receive.direct ? signals_.expose(receive) : Window());
+    grant(receive, ask.total > kSmallMessage || receive.direct || receive.memory != nullptr ? signals_.expose(receive)
+                                                                                            : Window());
   }
 }
 

@@ -31,16 +31,26 @@ void Link::post(Send& send) {
   if (failure_) return site_.completions.fail(send, {*failure_, {}});
   urgency::note(send.priority);
   send.direct |= send.on_gpu();
-  if (primary_ != nullptr && primary_->traits().lossless && !insists_on_ports_ && outbox_.can_skip_queue(send) &&
-      primary_->rail().ready(send.size)) {
-    Header header = outbox_.take_whole(send);
-    primary_->push(header, send.data);
-    return site_.completions.finish(send);
-  }
+  if (skip_queue(send)) return site_.completions.finish(send);
   carries_bulk_ |= send.size > kSmallMessage;
   if (send.direct) note_direct();
   outbox_.post(send);
   stir();
+}
+
+bool Link::skip_queue(Send& send) {
+  if (primary_ == nullptr || awaits_ports_ || !outbox_.can_skip_queue(send)) return false;
+  bool lossless = primary_->traits().lossless;
+  bool may = lossless || (primary_->traits().one_sided() && signals_.empty() && !urgency::outranks(send.priority));
+  if (!may || !primary_takes(send.size)) return false;
+  Header header = outbox_.take_whole(send);
+  if (lossless) {
+    primary_->push(header, send.data);
+  } else {
+    primary_->push(site_.copied_frame(header, send.data));
+    stir();
+  }
+  return true;
 }
 
 void Link::post(Receive& receive) {
@@ -76,8 +86,12 @@ size_t Link::eager_limit() const {
   return primary_->traits().one_sided() ? kSmallMessage : primary_->traits().max_payload;
 }
 
-bool Link::goes_eagerly(uint64_t size) const {
-  return size <= (primary_ != nullptr && primary_->traits().one_sided() ? kSmallMessage : kSmallEnoughForCredit);
+bool Link::expects_large(const Receive& receive) const {
+  if (primary_ == nullptr || !primary_->traits().one_sided()) {
+    return receive.capacity > kSmallMessage && receive.likely_size > kSmallEnoughForCredit;
+  }
+  return std::min(receive.capacity, receive.likely_size) >
+         (receive.memory != nullptr ? kSmallPinnedMessage : kSmallMessage);
 }
 
 void Link::purge(uint32_t mailbox) {
@@ -201,7 +215,8 @@ void Link::push(Lane& lane, Send& send, size_t limit, bool paced) {
     lane.push(piece.header, piece.payload);
     return outbox_.settle(send, piece.header.length);
   }
-  bool copied = send.size <= kSmallMessage && !needs_ports && !piece.header.has(kVoid);
+  bool placed = needs_ports || (Outbox::window_of(send) && outbox_.worth_placing(send));
+  bool copied = send.size <= kSmallMessage && !placed && !piece.header.has(kVoid);
   if (paced || !copied) piece.header.flags |= kAckNow;
   Frame& frame = copied ? site_.copied_frame(piece.header, piece.payload) : site_.lent_frame(piece.header, send);
   if (!copied && lane.traits().one_sided() && Outbox::window_of(send)) {

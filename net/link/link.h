@@ -125,7 +125,7 @@ class Link final : public ListNode<>, public std::enable_shared_from_this<Link>,
 
  private:
   void signal(const Header& header, const void* payload, bool prompt) override;
-  bool goes_eagerly(uint64_t size) const override;
+  bool expects_large(const Receive& receive) const override;
   Window expose(Receive& receive) override;
   void withdraw(const Key& key) override;
   void detach(Send& send) override;
@@ -136,6 +136,7 @@ class Link final : public ListNode<>, public std::enable_shared_from_this<Link>,
   bool credit_due() const { return inbox_.freed() - reported_credit_ >= inbox_.credit() / 4; }
   bool failing_over() const;
 
+  bool skip_queue(Send& send);
   void note_direct();
   size_t eager_limit() const;
   bool primary_takes(size_t payload) { return successor_ == nullptr && primary_->rail().ready(payload); }

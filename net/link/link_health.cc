@@ -81,6 +81,7 @@ void Link::make_primary(Lane* lane) {
   successor_ = nullptr;
   if (lane == nullptr) return;
   route_ = lane->rail().describe();
+  outbox_.set_one_sided(lane->traits().one_sided());
   was_led_by_ports_ |= lane->traits().one_sided();
   for (const auto& other : lanes_) other->rail().stand_by(lane->traits().one_sided());
 }

@@ -78,7 +78,7 @@ Send* Outbox::next(size_t eager_limit, bool fair) {
       turn_of_ = nullptr;
     }
     Send& send = fair && turn_of_ != nullptr ? *turn_of_ : *most_urgent;
-    if (send.granted_ || (send.size <= eager_limit && !send.direct && has_credit(send))) return &send;
+    if (send.granted_ || goes_eagerly(send, eager_limit)) return &send;
     List<Send>::remove(send);
     ask(send);
   }

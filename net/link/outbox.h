@@ -23,13 +23,14 @@ class Outbox {
   ~Outbox();
 
   void set_credit(uint32_t credit) { credit_ = credit; }
+  void set_one_sided(bool one_sided) { one_sided_ = one_sided; }
   void on_freed(uint32_t freed) {
     if (static_cast<int32_t>(freed - freed_) > 0) freed_ = freed;
   }
 
   // Whether a small send can skip the queue. If so, the caller sends the header of take_whole and finishes the send.
   bool can_skip_queue(const Send& send) const {
-    return queue_.empty() && grants_.empty() && send.size <= kSmallMessage && !send.direct && has_credit(send);
+    return queue_.empty() && grants_.empty() && goes_eagerly(send, kSmallMessage);
   }
   Header take_whole(const Send& send);
 
@@ -47,6 +48,9 @@ class Outbox {
   // Whether only RDMA can carry it.
   static bool needs_ports(const Send& send) {
     return send.direct && send.size > 0 && !send.unwanted_ && (send.window_.on_gpu || send.on_gpu());
+  }
+  bool worth_placing(const Send& send) const {
+    return one_sided_ && send.memory != nullptr && send.size > kSmallPinnedMessage;
   }
   // Lets the others pass a send that no rail can carry, until `resume`.
   void set_aside(Send& send);
@@ -81,6 +85,9 @@ class Outbox {
   };
 
   bool has_credit(const Send& send) const { return credit_for(send.size) <= credit_ - (spent_ - freed_); }
+  bool goes_eagerly(const Send& send, size_t limit) const {
+    return send.size <= limit && !send.direct && !worth_placing(send) && has_credit(send);
+  }
   static bool awaits_grant(const Send& send) { return send.asked_ && !send.granted_; }
   void enqueue(Send& send);
   Send* longest_waiting() const;
@@ -95,6 +102,7 @@ class Outbox {
   List<Send> queue_;
   List<Send> aside_;
   KeyTable<Grant> grants_;
+  bool one_sided_ = false;  // the primary lane is
   uint32_t credit_ = 0;
   uint32_t spent_ = 0;
   uint32_t freed_ = 0;

@@ -84,8 +84,8 @@ class Signals {
   virtual ~Signals() = default;
   // Queues a frame ahead of all data. One that is not `prompt` waits for other traffic, or for the next tick.
   virtual void signal(const Header& header, const void* payload, bool prompt) = 0;
-  // Whether messages of this size usually go against credit.
-  virtual bool goes_eagerly(uint64_t size) const = 0;
+  // Whether its message will probably need a grant.
+  virtual bool expects_large(const Receive& receive) const = 0;
   virtual Window expose(Receive& receive) = 0;
   // On return nothing is written into the window that was granted under this key.
   virtual void withdraw(const Key& key) = 0;

@@ -127,7 +127,8 @@ void Driver::leave() {
 void Driver::poll() {
   if (contenders_.load(kRelaxed) > 0) return;
   Lock held(mutex_, std::try_to_lock);
-  if (!held) return;
+  // If the background thread has the lock, this makes it stand back.
+  if (!held) return visited_.store(true, kRelaxed);
   arrive();
   if (pass(false) || !led_) leave();
 }

@@ -80,7 +80,7 @@ bool VerbsRail::has_requests_to_spare() const {
 
 bool VerbsRail::ready(size_t payload) {
   bool free = unwritten_.empty() && has_room() && has_requests_to_spare() &&
-              (payload <= kSmallMessage || sends_.bytes_in_flight() < kMostBytesInFlight);
+              (payload <= kSmallPinnedMessage || sends_.bytes_in_flight() < kMostBytesInFlight);
   refused_ |= !free;
   return free;
 }
