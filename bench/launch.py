@@ -1,4 +1,4 @@
-"""Starts programs with a clean environment and a deadline: alone, as local ranks, or on private hosts."""
+"""Starts programs with a clean environment and a deadline: alone, as local ranks, on private hosts or in a guest."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ from bench.sizes import name_size
 
 ROOT = Path(__file__).resolve().parent.parent
 DEADLINE_SECONDS = 240
-NAMESPACES_NOT_PERMITTED = 77
+RIG_CANNOT_RUN = 77
 
 # In a command, stands for an empty folder that all ranks of the run see.
 SCRATCH = "{scratch}"
@@ -80,11 +80,14 @@ class Launcher:
 
     def hosts(self, count: int, links: Sequence[str], command: Sequence[str], variables: Variables) -> str:
         rig = [sys.executable, str(ROOT / "tests/rig/hosts"), "--count", str(count), *links, "--", *command]
-        return self._run(
-            rig, [{"NCCL_SOCKET_IFNAME": "eth0", "NCCL_IB_DISABLE": "1", **variables}], NAMESPACES_NOT_PERMITTED
-        )
+        variables = {"NCCL_SOCKET_IFNAME": "eth0", "NCCL_IB_DISABLE": "1", **variables}
+        return self._run(rig, [variables], "network namespaces are not permitted here")
 
-    def _run(self, command: Sequence[str], each: Sequence[Variables], skip_status: int = 0) -> str:
+    def guest(self, flags: Sequence[str], command: Sequence[str], variables: Variables) -> str:
+        rig = [sys.executable, str(ROOT / "tests/rig/guest"), *flags, "--", *command]
+        return self._run(rig, [variables], "the Soft-RoCE guest cannot run here; see `make deps-test`")
+
+    def _run(self, command: Sequence[str], each: Sequence[Variables], why_skipped: str = "") -> str:
         shown = shlex.join([*(f"{name}={value}" for name, value in each[0].items()), *command])
         if self.verbose:
             print(f"+ {shown}", file=sys.stderr)
@@ -94,8 +97,8 @@ class Launcher:
             output, errors = ((folder / file).read_text(errors="replace") for file in ("output", "errors"))
         if status == 0:
             return output
-        if status == skip_status:
-            raise SkippedError("network namespaces are not permitted here")
+        if why_skipped and status == RIG_CANNOT_RUN:
+            raise SkippedError(why_skipped)
         ending = f"ran over {self.deadline} s" if status is None else f"ended with status {status}"
         raise FailedError(f"{Path(command[0]).name} {ending}\n{shown}\n{output[-1000:]}{errors[-3000:]}")
 

@@ -23,7 +23,7 @@ CLI::App* add_run(CLI::App& program, RunOptions& options) {
   run->add_flag("--no-plugin", options.no_plugin, "Leave NCCL as it is");
   run->add_flag("--no-collnet", options.no_collnet, "Carry NCCL's traffic, but keep its own algorithms");
   run->add_flag("--verbs", options.verbs,
-                "Carry NCCL's traffic on hosts with RDMA too, where sennit has run only on Soft-RoCE");
+                "Use sennit's verbs, for NCCL and the backend, on hosts with RDMA. It has run only on Soft-RoCE");
   run->add_flag("--no-backend", options.no_backend, "Leave PyTorch's requests for gloo to Gloo");
   CLI::Option* no_overlap = run->add_flag("--no-overlap", options.no_overlap, "Leave DistributedDataParallel as it is");
   run->add_flag("--overlap-cuda", options.overlap_cuda, "Use the overlap layer on GPUs too, where it has never run")

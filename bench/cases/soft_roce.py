@@ -13,7 +13,7 @@ from functools import partial
 from bench import parsers
 from bench.case import Case, Run
 from bench.figures import Verdict, figure
-from bench.launch import FOREIGN, ROOT
+from bench.launch import FOREIGN, RIG_CANNOT_RUN, ROOT
 from bench.parsers import Timing
 from bench.race import Variant
 from bench.results import FailedError, Series, SkippedError
@@ -24,7 +24,6 @@ BANDWIDTH_SIZES, LATENCY_SIZE = (64 * KIB, 512 * KIB), 8
 STREAM_BYTES, ROUND_TRIPS = 48 * MIB, 3000
 SENNIT, PERFTEST = "sennit", "perftest"
 BANDWIDTH_CHOICES = ("", "--qp 2", "--tx-depth 8", "--post_list 8")
-CANNOT_RUN = 77
 END = "exit status "
 
 # Either contender's two processes get a CPU each. The link's MTU gives the ports their largest, 4096.
@@ -61,7 +60,7 @@ class Guest:
             if END in line:
                 raise FailedError(f"a program in the guest failed\n{script}\n{output[-3000:]}{line}")
             output += line
-        if self.shell.wait() == CANNOT_RUN:
+        if self.shell.wait() == RIG_CANNOT_RUN:
             raise SkippedError(output.strip())
         raise FailedError(f"the guest ended with status {self.shell.returncode}\n{script}\n{output[-3000:]}")
 

@@ -1,15 +1,12 @@
 """Starts a rig with the cutter in it."""
 
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bench import parsers
 from bench.launch import ROOT, Launcher, Variables
-from bench.results import FailedError, SkippedError
 
-GUEST_CANNOT_RUN = 77
 # Several jobs on such links leave the CPUs time to spare, and a round of the largest size takes under 0.1 s.
 RATE = "400mbit"
 # The cutter has deadlines of its own, which say more. These only catch a rig that is stuck.
@@ -36,16 +33,6 @@ class Cut:
     unused: float  # from the rail's return until it has carried bulk traffic
 
 
-def in_guest(launcher: Launcher, flags: Sequence[str], command: Sequence[str], variables: Variables) -> str:
-    try:
-        return launcher.alone([str(ROOT / "tests/rig/guest"), *flags, "--", *command], variables)
-    except FailedError as failure:
-        lines = str(failure).splitlines()
-        if lines[0].endswith(f"status {GUEST_CANNOT_RUN}"):
-            raise SkippedError(lines[-1]) from None
-        raise
-
-
 def run_cuts(plan: Plan, build: Path, launcher: Launcher, settings: Variables) -> list[Cut]:
     command = [sys.executable, "-m", "bench.cuts", str(build / "bench/rounds"), *(["--small"] if plan.small else [])]
     command += [f"--{name}={getattr(plan, name)}" for name in ("cuts", "seed", "hosts", "rails", "flaps")]
@@ -56,5 +43,5 @@ def run_cuts(plan: Plan, build: Path, launcher: Launcher, settings: Variables) -
         links = ["--nics", str(plan.rails), "--rate", RATE, "--limit", str(limit), "--once"]
         output = launcher.hosts(plan.hosts, links, command, variables)
     else:
-        output = in_guest(launcher, ["--pairs", str(plan.rails), "--limit", str(limit)], command, variables)
+        output = launcher.guest(["--pairs", str(plan.rails), "--limit", str(limit)], command, variables)
     return [Cut(**row) for row in parsers.json_lines(output, "pause")]
