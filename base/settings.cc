@@ -130,6 +130,22 @@ constexpr std::array kRows = {
                [](std::string_view v, Settings& s) {
                  return parse_choice(v, {"auto", "on", "off"}, s.collnet);
                }},
+    SettingRow{"SENNIT_COLLNET_REDUCE", "cpu or gpu", "cpu",
+               "Where CollNet reduces. gpu makes it take GPU buffers where the host has GPUDirect, and run CUDA work "
+               "from NCCL's proxy thread. Must be equal on all hosts.",
+               [](std::string_view v, Settings& s) {
+                 return parse_choice(v, {"cpu", "gpu"}, s.collnet_reduce);
+               }},
+    SettingRow{"SENNIT_GPU_BLOCKS", "1 to 65535", "16",
+               "The most thread blocks in one launch of sennit's CUDA kernels. Few leave the multiprocessors to "
+               "training.",
+               [](std::string_view v, Settings& s) { return parse_within(v, 1, 65535, s.gpu_blocks); }},
+    SettingRow{"SENNIT_GPU_WAIT", "host or stream", "host",
+               "How a CUDA stream waits for an operation. host blocks the calling thread. stream holds the stream "
+               "and returns at once, which CUDA warns can deadlock.",
+               [](std::string_view v, Settings& s) {
+                 return parse_choice(v, {"host", "stream"}, s.gpu_wait);
+               }},
     SettingRow{"SENNIT_RENDEZVOUS", "HOST:PORT", "from the launcher",
                "Where rank 0 waits for the others. NCCL jobs do not use it.", parse_text<&Settings::rendezvous>},
     SettingRow{"SENNIT_SERVE_GLOO", "0 or 1", "1",

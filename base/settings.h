@@ -16,6 +16,8 @@ namespace sennit {
 
 enum class TransportChoice : uint8_t { kAuto, kTcp, kShm, kVerbs };
 enum class CollNetChoice : uint8_t { kAuto, kOn, kOff };
+enum class CollNetReduce : uint8_t { kCpu, kGpu };
+enum class GpuWait : uint8_t { kHost, kStream };
 enum class AlgorithmChoice : uint8_t { kAuto, kOneShot, kDirect, kRadix, kRing, kTwoLevel };
 enum class AddressFamily : uint8_t { kAny, kIpv4, kIpv6 };
 enum class PlanChoice : uint8_t { kAuto, kWhole, kSplit, kEqual, kUnequal };
@@ -63,6 +65,9 @@ struct Settings {
   int threads = 0;          // 0: chosen by the NICs' speed and the free cores
   int nccl_devices = 1;
   CollNetChoice collnet = CollNetChoice::kAuto;
+  CollNetReduce collnet_reduce = CollNetReduce::kCpu;
+  int gpu_blocks = 16;
+  GpuWait gpu_wait = GpuWait::kHost;
   RdmaSettings rdma;
   std::string rendezvous;
   std::string socket_ifname;

@@ -43,5 +43,19 @@ sennit_status sennit_internal_wait(sennit_group* group, const bool* done, double
 // Says that the caller will not wait soon, so that the background thread takes over at once.
 sennit_status sennit_internal_hand_over(sennit_group* group);
 
+// The calling thread's next operation, which must be this group's, takes device buffers and starts after the work that
+// is in `stream` at that time, as sennit_all_reduce_on_stream does. That call uses this up, even if it fails. It may be
+// any operation of sennit.h or of this file. Its end, a notice too, means that every stream sees the result.
+// A send or receive on device buffers pairs only with one on device buffers. Each release of a held all-reduce on
+// device buffers needs this too. A barrier ignores it. A rank with no bytes in a call uses the stream's GPU.
+sennit_status sennit_internal_on_stream(sennit_group* group, void* stream);
+
+// For a request that will be detached, in place of sennit_stream_wait. With SENNIT_GPU_WAIT=stream and device buffers,
+// `*mark` names the request's end, good or bad, for the life of the process. Otherwise it is 0: wait on the host.
+sennit_status sennit_internal_mark(sennit_request* request, uint64_t* mark);
+
+// Holds `stream` until the end that `mark`, not 0, names. Returns at once. Any number of streams may be held.
+sennit_status sennit_internal_hold_stream(uint64_t mark, void* stream);
+
 #pragma GCC visibility pop
 }

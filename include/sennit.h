@@ -1,4 +1,4 @@
-/* sennit's collectives on host memory. docs/c-api.md is the guide; link with -lsennit.
+/* sennit's collectives on host and CUDA memory. docs/c-api.md is the guide; link with -lsennit.
  *
  * Every function is thread-safe. All ranks of a group must start its collectives in the same order, with the same
  * counts, type, reduction and root. Counts are in elements. Buffers may have any alignment. */
@@ -149,6 +149,25 @@ sennit_status sennit_receive(sennit_group* group, void* output, uint64_t count, 
 /* Both drive progress, and free the request when they report its end, good or bad. */
 sennit_status sennit_test(sennit_request* request, int* done);
 sennit_status sennit_wait(sennit_request* request);
+
+/* ---- Operations on CUDA device memory. All ranks of a call use these forms, or none does.
+ * `stream` is a CUstream or cudaStream_t of the buffers' GPU. The operation starts after the work that is already in
+ * it, and the call does not wait for that work. Once sennit_test or sennit_wait reports the end, every stream sees the
+ * result. With `request` NULL the call ends with sennit_stream_wait on `stream`. ---- */
+
+sennit_status sennit_all_reduce_on_stream(sennit_group* group, const void* input, void* output, uint64_t count,
+                                          sennit_type type, sennit_op op, int priority, void* stream,
+                                          sennit_request** request);
+sennit_status sennit_reduce_scatter_on_stream(sennit_group* group, const void* input, void* output, uint64_t share,
+                                              sennit_type type, sennit_op op, int priority, void* stream,
+                                              sennit_request** request);
+sennit_status sennit_all_gather_on_stream(sennit_group* group, const void* input, void* output, uint64_t share,
+                                          sennit_type type, int priority, void* stream, sennit_request** request);
+
+/* Work given to `stream` from now on sees the result. Frees the request, unless it returns SENNIT_INVALID_ARGUMENT.
+ * It waits as sennit_wait does. With SENNIT_GPU_WAIT=stream it returns at once and holds the stream instead; a failure
+ * then releases the stream, is logged, and is returned by the group's next call. */
+sennit_status sennit_stream_wait(sennit_request* request, void* stream);
 
 /* ---- An all-reduce whose all-gather is held back.
  * The buffer is cut into blocks of `block_count` elements (0: one block), and each rank owns a part of each block.
