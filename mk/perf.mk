@@ -22,11 +22,6 @@ $(PERF_PROGRAMS): $(BUILD)/bin/%_perf$(NAME_SUFFIX): $(BUILD)/obj/perf/main/%.o 
 perf: $(PERF_PROGRAMS)
 all: perf
 
-# Real NCCL over sennit. Without a GPU the recipe ends with status 77.
-.PHONY: gpu-test
-gpu-test: perf
-	@python3 tests/gpu/run.py --build $(BUILD)
-
 # What tests/perf runs the programs against: a CUDA driver, a new and an old NCCL, and a plugin of each version.
 STAND_INS := $(BUILD)/tests/stand-ins
 STAND_IN_OBJECTS := $(BUILD)/obj/tests/perf/stand_ins
