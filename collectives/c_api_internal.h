@@ -47,8 +47,12 @@ sennit_status sennit_internal_hand_over(sennit_group* group);
 // is in `stream` at that time, as sennit_all_reduce_on_stream does. That call uses this up, even if it fails. It may be
 // any operation of sennit.h or of this file. Its end, a notice too, means that every stream sees the result.
 // A send or receive on device buffers pairs only with one on device buffers. Each release of a held all-reduce on
-// device buffers needs this too. A barrier ignores it. A rank with no bytes in a call uses the stream's GPU.
-sennit_status sennit_internal_on_stream(sennit_group* group, void* stream);
+// device buffers needs this too. A barrier ignores it. `device` is the GPU's ordinal, or -1 for that of the
+// buffers or the stream. No context need be current: a default stream is then that of the GPU's primary context.
+sennit_status sennit_internal_on_stream(sennit_group* group, int device, void* stream);
+
+// How many of the group's ranks are on this rank's host, itself included.
+int sennit_internal_ranks_on_host(const sennit_group* group);
 
 // For a request that will be detached, in place of sennit_stream_wait. With SENNIT_GPU_WAIT=stream and device buffers,
 // `*mark` names the request's end, good or bad, for the life of the process. Otherwise it is 0: wait on the host.

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "net/connect/switchboard.h"
+#include "net/progress/doorbell.h"
 #include "net/progress/driver.h"
 
 namespace sennit::net {
@@ -72,7 +73,9 @@ class Endpoint::Core final : public Driven {
     }
   }
 
-  bool busy() const override { return site.completions.any_pending() || !site.stirred.empty() || poller.awaits_room(); }
+  bool busy() const override {
+    return site.completions.any_pending() || !site.stirred.empty() || poller.awaits_room() || poller.expects_ring();
+  }
 
   // The action may add links.
   template <class Action>
@@ -262,6 +265,10 @@ void Endpoint::cancel(Receive& receive) {
 void Endpoint::notify(Link& link, uint32_t mailbox, std::span<const std::byte> notice) {
   if (notice.size() > kMaxNoticeBytes) fail(Fault::kInternal, "a notice of {} bytes is too long", notice.size());
   link.notify(mailbox, notice);
+}
+
+std::unique_ptr<Doorbell> Endpoint::doorbell(std::function<bool()> look) {
+  return std::make_unique<Doorbell>(core_->poller, std::move(look));
 }
 
 void Endpoint::flush() { core_->driver.flush(); }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -14,6 +15,8 @@
 #include "net/transfer.h"
 
 namespace sennit::net {
+
+class Doorbell;
 
 // Owns the messages addressed to one number. Callbacks run under the endpoint's lock, and may post and cancel.
 class Mailbox {
@@ -104,6 +107,9 @@ class Endpoint {
   // Drives progress, then sleeps, until `done` is true, which a callback must bring about. Releases the lock meanwhile.
   // Returns at the deadline all the same.
   void wait(Lock& lock, const bool& done, Time deadline = Time::max());
+
+  // See net/progress/doorbell.h. Destroy it under the lock too.
+  std::unique_ptr<Doorbell> doorbell(std::function<bool()> look);
 
   // Says that ranks outnumber cores here, so that waiters yield at once.
   void expect_crowding();

@@ -31,9 +31,7 @@ constexpr auto kRelaxed = std::memory_order_relaxed;
 
 }  // namespace
 
-Driver::Bell::Bell() : event_(Descriptor::from([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); })) {
-  if (!event_) fail_system("create an event descriptor");
-}
+Driver::Bell::Bell() : event_(new_event_descriptor()) {}
 
 void Driver::Bell::ring() const { eventfd_write(event_.get(), 1); }
 

@@ -11,15 +11,10 @@ namespace {
 
 constexpr int kMostRunners = 8;
 
-Descriptor new_bell() {
-  Descriptor bell = Descriptor::from([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); });
-  if (!bell) fail_system("create an event descriptor");
-  return bell;
-}
-
 }  // namespace
 
-Errands::Errands(Poller& poller) : bell_(poller, new_bell(), Watch::Pace::kRare, [this](uint32_t) { finish(); }) {}
+Errands::Errands(Poller& poller)
+    : bell_(poller, new_event_descriptor(), Watch::Pace::kRare, [this](uint32_t) { finish(); }) {}
 
 Errands::~Errands() {
   std::list<Errand> dropped;

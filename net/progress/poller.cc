@@ -1,6 +1,7 @@
 #include "net/progress/poller.h"
 
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 
 #include <array>
 
@@ -9,6 +10,12 @@
 #include "base/thread.h"
 
 namespace sennit::net {
+
+Descriptor new_event_descriptor() {
+  Descriptor event = Descriptor::from([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); });
+  if (!event) fail_system("create an event descriptor");
+  return event;
+}
 
 Watch::Watch(Poller& poller, Descriptor descriptor, Pace pace, Handler handler)
     : poller_(poller), descriptor_(std::move(descriptor)), pace_(pace), handler_(std::move(handler)), events_(EPOLLIN) {

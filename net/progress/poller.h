@@ -23,6 +23,9 @@ class Spinner : public ListNode<Spinner> {
 
 class Poller;
 
+// For one thread to wake another. It never blocks.
+Descriptor new_event_descriptor();
+
 // A descriptor that a poller watches for as long as this lives.
 class Watch {
  public:
@@ -81,6 +84,7 @@ class Poller {
 
   bool makes_system_calls() const { return busy_watches_ > 0; }
   bool awaits_room() const { return writers_ > 0; }
+  bool expects_ring() const { return expected_rings_ > 0; }
 
   // After a true arm(), this descriptor is readable when there is something to poll.
   int descriptor() const { return epoll_.get(); }
@@ -88,6 +92,7 @@ class Poller {
   void disarm();
 
  private:
+  friend class Doorbell;
   friend class Watch;
   static constexpr unsigned kRarePasses = 512;
 
@@ -99,6 +104,7 @@ class Poller {
   std::vector<Watch*> watches_;  // by descriptor, so that an event for a closed one finds nothing
   int busy_watches_ = 0;
   int writers_ = 0;
+  int expected_rings_ = 0;
   unsigned passes_ = 0;
   List<Spinner, Spinner> spinners_;
   List<Chore, Chore> chores_;
