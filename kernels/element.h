@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <type_traits>
 
@@ -18,6 +19,11 @@
 #endif
 
 namespace sennit::kernels {
+
+template <size_t kSize>
+using Unsigned =
+    std::conditional_t<kSize == 1, uint8_t,
+                       std::conditional_t<kSize == 2, uint16_t, std::conditional_t<kSize == 4, uint32_t, uint64_t>>>;
 
 template <class To, class From>
 SENNIT_INLINE To as(From value) {

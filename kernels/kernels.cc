@@ -8,7 +8,7 @@
 #include <cpuid.h>
 #endif
 
-#include "base/error.h"
+#include "kernels/check.h"
 #include "kernels/float_mode.h"
 #include "kernels/path.h"
 
@@ -35,21 +35,6 @@ bool has_avx512() {
 const Path& best_path() {
   static const Path& best = *available_paths().front();
   return best;
-}
-
-[[noreturn, gnu::cold]] void reject(const char* reason) { throw Error(Fault::kInvalidArgument, reason); }
-
-void check(DataType type) {
-  if (static_cast<int>(type) >= kDataTypes) reject("a kernel was given a data type that does not exist");
-}
-
-void check(const Reduction& how, size_t input_count) {
-  check(how.type);
-  if (static_cast<int>(how.op) >= kReduceOpsWithBitwise || (is_bitwise(how.op) && is_float(how.type))) {
-    reject("a kernel was given a reduction that does not exist for its type");
-  }
-  if (input_count == 0) reject("a reduction needs at least one input");
-  if (how.divisor == 0 && how.op == ReduceOp::kAvg) reject("an average needs a divisor of at least 1");
 }
 
 // The call through a pointer keeps the compiler from moving arithmetic across a change of mode.

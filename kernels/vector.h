@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <type_traits>
 
 #include "kernels/element.h"
 
@@ -42,11 +41,6 @@ template <class Value>
 SENNIT_INLINE void store(std::byte* to, Value value) {
   std::memcpy(to, &value, sizeof value);
 }
-
-template <size_t kSize>
-using Unsigned =
-    std::conditional_t<kSize == 1, uint8_t,
-                       std::conditional_t<kSize == 2, uint16_t, std::conditional_t<kSize == 4, uint32_t, uint64_t>>>;
 
 // A piece is the low kSize bytes of a vector, where kSize is a power of two. Unlike a masked access, it takes part in
 // store forwarding, and never spills into a cache line that another core may be writing.

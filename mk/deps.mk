@@ -7,6 +7,6 @@ VENV = $(BUILD)/venv
 VENV_PYTHON = $(VENV)/bin/python
 SUBMAKE_FLAGS := --no-print-directory
 
-.PHONY: deps-build deps-test deps-bench deps-lint deps-torch deps-training
-deps-build deps-test deps-bench deps-lint deps-torch deps-training: deps-%:
+.PHONY: deps-build deps-cuda deps-test deps-bench deps-lint deps-torch deps-training
+deps-build deps-cuda deps-test deps-bench deps-lint deps-torch deps-training: deps-%:
 	@BUILD=$(BUILD) tools/install-deps $*

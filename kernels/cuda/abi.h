@@ -18,6 +18,9 @@ using Function = struct FunctionHandle*;
 using Graph = struct GraphHandle*;
 using GraphExec = struct GraphExecHandle*;
 
+inline Address address_of(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
+inline std::byte* pointer_to(Address address) { return reinterpret_cast<std::byte*>(address); }
+
 inline constexpr Result kSuccess = 0;           // CUDA_SUCCESS
 inline constexpr Result kInvalidValue = 1;      // CUDA_ERROR_INVALID_VALUE
 inline constexpr Result kOutOfMemory = 2;       // CUDA_ERROR_OUT_OF_MEMORY

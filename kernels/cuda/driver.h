@@ -47,9 +47,6 @@ struct Driver {
 // Opens libcuda.so.1 and calls cuInit. Throws (kSystem) if there is no driver or no GPU.
 const Driver& driver();
 
-inline Address address_of(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
-inline std::byte* pointer_to(Address address) { return reinterpret_cast<std::byte*>(address); }
-
 // Makes a context current on this thread, and restores the one before.
 class ContextScope {
  public:

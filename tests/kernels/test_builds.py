@@ -1,4 +1,4 @@
-"""The kernels on processors other than this one: Arm and older x86 under QEMU, and CUDA's compiler."""
+"""The kernels on processors other than this one: Arm and older x86 under QEMU."""
 
 import os
 import platform
@@ -110,9 +110,3 @@ def test_wide_code_is_private_to_its_file(path):
     """The linker could give a shared function, compiled for AVX-512, to callers on any processor."""
     symbols = run("nm", "--defined-only", "--extern-only", "-C", BUILD / f"obj/kernels/{path}.o").splitlines()
     assert [line.split(maxsplit=2)[2] for line in symbols] == [f"sennit::kernels::k{path.title()}Path"]
-
-
-def test_element_rules_compile_for_cuda_and_match_its_conversions(tmp_path):
-    need("nvcc", "the CUDA toolkit")
-    run("nvcc", "-std=c++20", "-O1", "-I.", "tests/kernels/cuda_conversions.cu", "-o", tmp_path / "conversions")
-    run(tmp_path / "conversions")
