@@ -22,7 +22,7 @@ BASE = {
 
 # A host with two RoCE ports that sennit can use, and the same with a GPU driver. The fake's ports take dma-buf.
 FAKE_VERBS = {"LD_LIBRARY_PATH": str(BUILD / "tests/fake-verbs"), "NCCL_IB_DISABLE": None}
-GPU_DIRECT = FAKE_VERBS | {"LD_LIBRARY_PATH": f"{BUILD}/tests/fake-verbs:{BUILD}/tests/fake-gpu-driver"}
+GPU_DIRECT = FAKE_VERBS | {"LD_LIBRARY_PATH": f"{BUILD}/tests/fake-verbs:{BUILD}/tests/fake-cuda"}
 
 
 def start(command, variables=None, **options):

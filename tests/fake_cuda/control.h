@@ -13,8 +13,8 @@
 // - Work runs late: when something waits or polls for it, and then only as much as that needs. So a missing wait finds
 //   old data. What the host could notice unasked (a host function, a written value) starts by itself.
 // - Two streams that touch the same bytes, with a write and with nothing to order them, are reported in either order.
-// - Device memory faults when the host touches it. New memory is full of kPoison. Every copy and kernel argument is
-//   checked against the allocations when it is issued, and again when it runs.
+// - Device memory faults when the host touches it. New memory is full of kPoison. Every copy, and every load and
+//   store of a kernel, is checked against the allocations.
 // - Freeing memory, loading or unloading a module, and the first cuModuleGetFunction of a kernel wait for the device.
 // - Copies from and to pageable memory wait, or fail to, as "API synchronization behavior" in CUDA's manual says.
 // - After cuInit, every call in a forked child fails with CUDA_ERROR_NOT_INITIALIZED.
@@ -37,10 +37,13 @@ struct Options {
   bool one_queue = false;
   bool allocations_wait = false;  // allocating and registering memory wait for the device too
   bool reuses_addresses = false;  // of freed device memory, at the price of missing a use after that
+  // Device memory is like cuMemMap's, which PyTorch and NCCL may use: it has no context, and refuses SYNC_MEMOPS.
+  bool mapped_by_hand = false;
   bool finds_races = true;
   bool dma_buffers = true;
   // A call that has waited this long is misuse, reported with what each stream waits for.
   int deadlock_seconds = 120;
+  std::string trace{};  // calls whose names start with this are noted on standard error
 };
 
 // Lets go of all that is held, and forgets counts and injected failures. Contexts and other objects stay.
@@ -59,8 +62,9 @@ void release(void* stream);
 void pause();
 void resume();
 
-// Puts a test's own kernel in the stream. It runs late like any other, on a thread of its own, and may block.
-void enqueue(void* stream, std::function<void()> kernel);
+// Puts a test's own kernel in the stream. It runs on a thread of its own, and may block.
+enum class Start : uint8_t { kLate, kUnasked };
+void enqueue(void* stream, std::function<void()> kernel, Start start = Start::kLate);
 
 // Work that is issued and has not ended, in all streams.
 size_t pending();

@@ -156,7 +156,8 @@ size_t locked_bytes();
 // The objects that are alive, as in "1 context, 2 queue pair"; empty if there are none.
 std::string leaks();
 
-// Memory that faults when the CPU touches it. Register it by its address, or by its descriptor as a dma-buf.
+// Memory that faults when the CPU touches it. Register it by its address, or by its descriptor as a dma-buf. The
+// device memory of tests/fake_cuda is taken in both ways too, and its cuFlushGPUDirectRDMAWrites acts on every port.
 class GpuMemory {
  public:
   explicit GpuMemory(size_t bytes);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cerrno>
 #include <chrono>
 #include <deque>
@@ -51,6 +52,7 @@ struct GpuMemory::Pages {
   size_t bytes = 0;
   std::byte* forbidden = nullptr;
   std::byte* alias = nullptr;
+  std::shared_ptr<const std::atomic<bool>> freed;  // only if the stand-in CUDA driver owns them
   ~Pages();
 };
 
@@ -244,6 +246,9 @@ bool await(int descriptor);
 
 // memory.cc: null unless the region lets that domain do this to all of the range.
 Region* find_region(uint32_t key, bool remote, const ibv_pd* domain, uint64_t address, uint64_t bytes, unsigned access);
+
+// Makes the port's writes to GPU memory visible.
+void flush_gpu_writes(Jack& jack);
 
 // completions.cc
 void complete(ibv_cq* cq, const Completion& completion, bool solicited = false);

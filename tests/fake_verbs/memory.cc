@@ -1,11 +1,15 @@
 // Protection domains, registered memory, and memory that stands in for a GPU's.
+#include <dlfcn.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
 #include <system_error>
+#include <utility>
 
+#include "tests/fake_cuda/gpu_direct.h"
 #include "tests/fake_verbs/fabric.h"
 
 namespace fake_verbs {
@@ -31,6 +35,23 @@ std::shared_ptr<GpuMemory::Pages> find_gpu_memory(const Test& test) {
     if (auto pages = known.lock(); pages && test(*pages)) return pages;
   }
   return nullptr;
+}
+
+void flush_every_port() {
+  Locked locked;
+  for (Card& card : fabric.cards) std::ranges::for_each(card.jacks, flush_gpu_writes);
+}
+
+// Asks the stand-in CUDA driver, if it is loaded, through that function of gpu_direct.h. Not under the lock.
+template <class Key>
+std::shared_ptr<GpuMemory::Pages> ask_driver(const char* function, Key key) {
+  void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  if (driver == nullptr) return nullptr;
+  auto* find = reinterpret_cast<bool (*)(Key, fake_cuda::Pages*)>(dlsym(driver, function));
+  fake_cuda::Pages found;
+  if (find == nullptr || !find(key, &found)) return nullptr;
+  reinterpret_cast<decltype(&fake_cuda::fake_cuda_on_flush)>(dlsym(driver, "fake_cuda_on_flush"))(flush_every_port);
+  return std::make_shared<GpuMemory::Pages>(-1, found.bytes, found.address, found.contents, found.freed);
 }
 
 ibv_mr* refused(int error) {
@@ -69,9 +90,16 @@ Region* find_region(uint32_t key, bool remote, const ibv_pd* domain, uint64_t ad
   const RegionView& view = region.view;
   if (region.pd != domain || (view.access & access) != access) return nullptr;
   if (address < view.address || bytes > view.bytes || address - view.address > view.bytes - bytes) return nullptr;
-  if (!region.stale) return &region;
+  bool freed = region.gpu && region.gpu->freed && *region.gpu->freed;
+  if (!region.stale && !freed) return &region;
   misuse(EFAULT, "a registration is used after its pages were replaced");
   return nullptr;
+}
+
+void flush_gpu_writes(Jack& jack) {
+  for (const UnflushedWrite& write : std::exchange(jack.unflushed, {})) {
+    std::memcpy(write.to, write.bytes.data(), write.bytes.size());
+  }
 }
 
 void pages_replaced(const void* address, size_t bytes) {
@@ -96,6 +124,7 @@ size_t locked_bytes() {
 }
 
 GpuMemory::Pages::~Pages() {
+  if (freed) return;
   munmap(forbidden, bytes);
   munmap(alias, bytes);
   close(descriptor);
@@ -164,19 +193,22 @@ FAKE_VERBS_EXPORT ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, size_t length
   region.view.access = access;
   std::unique_lock lock(fabric.mutex);
   if (enter("reg_mr") != 0) return nullptr;
-  region.gpu = find_gpu_memory([&](const GpuMemory::Pages& pages) {
+  auto holds_it = [&](const GpuMemory::Pages& pages) {
     return region.memory >= pages.forbidden && region.memory + length <= pages.forbidden + pages.bytes;
-  });
+  };
+  region.gpu = find_gpu_memory(holds_it);
+  if (!region.gpu && fabric.options.moves_payloads) {
+    // A fault may wait for a thread that calls this library.
+    lock.unlock();
+    bool pinned = can_pin(address, length, (access & IBV_ACCESS_LOCAL_WRITE) != 0);
+    if (!pinned) region.gpu = ask_driver<const void*>("fake_cuda_pages_at", addr);
+    if (!pinned && !(region.gpu && holds_it(*region.gpu))) return refused(EFAULT);
+    lock.lock();
+  }
   if (region.gpu) {
     if (!context_of(pd->context).card->model.takes_peer_memory) return refused(EFAULT);
     region.memory = region.gpu->alias + (region.memory - region.gpu->forbidden);
     return admit(pd, std::move(region));
-  }
-  if (fabric.options.moves_payloads) {
-    // A fault may wait for a thread that calls this library.
-    lock.unlock();
-    if (!can_pin(address, length, (access & IBV_ACCESS_LOCAL_WRITE) != 0)) return refused(EFAULT);
-    lock.lock();
   }
   region.locked = pages_around(address, length);
   if (fabric.locked + region.locked > fabric.options.locked_memory_limit) return refused(ENOMEM);
@@ -190,6 +222,7 @@ FAKE_VERBS_EXPORT ibv_mr* ibv_reg_mr(ibv_pd* pd, void* addr, size_t length, int 
 
 FAKE_VERBS_EXPORT ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* pd, uint64_t offset, size_t length, uint64_t iova, int fd,
                                             int access) {
+  std::shared_ptr<GpuMemory::Pages> exported = fd >= 0 ? ask_driver("fake_cuda_pages_of", fd) : nullptr;
   Locked locked;
   if (enter("reg_dmabuf_mr") != 0) return nullptr;
   if (!context_of(pd->context).card->model.takes_dma_buffers) return refused(EOPNOTSUPP);
@@ -200,6 +233,7 @@ FAKE_VERBS_EXPORT ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* pd, uint64_t offset, size_t 
     struct stat known {};
     return fstat(pages.descriptor, &known) == 0 && known.st_dev == given.st_dev && known.st_ino == given.st_ino;
   });
+  if (exported) region.gpu = exported;
   if (!region.gpu || offset + length > region.gpu->bytes || offset % kPage != iova % kPage) return refused(EINVAL);
   region.addr = reinterpret_cast<void*>(offset);
   region.memory = region.gpu->alias + offset;

@@ -75,11 +75,7 @@ bool find_pieces(const ibv_pd* domain, Request& request, Pieces& pieces) {
 void move_bytes(const Request& request, const Pieces& pieces, const Region& region, Jack& jack) {
   if (request.opcode == IBV_WR_RDMA_WRITE && !fabric.options.moves_payloads) return;
   std::byte* remote = region.memory + (request.remote_address - region.view.address);
-  if (request.opcode == IBV_WR_RDMA_READ && region.gpu) {
-    for (const UnflushedWrite& write : std::exchange(jack.unflushed, {})) {
-      std::memcpy(write.to, write.bytes.data(), write.bytes.size());
-    }
-  }
+  if (request.opcode == IBV_WR_RDMA_READ && region.gpu) flush_gpu_writes(jack);
   for (std::span<std::byte> piece : std::span(pieces.all).first(pieces.count)) {
     if (request.opcode == IBV_WR_RDMA_READ) {
       std::memmove(piece.data(), remote, piece.size());

@@ -297,7 +297,7 @@ LOAD_PEER_MEMORY = (
 )
 def test_nccl_finds_gpu_direct_where_sennit_offers_it(nccl, tmp_path, peer_memory, collnet, verdicts):
     """Only the first host has ports, since the fake's reach no other process. So the bytes go over TCP."""
-    fakes = f"{BUILD}/lib:{BUILD}/tests/fake-verbs:{BUILD}/tests/fake-gpu-driver"
+    fakes = f"{BUILD}/lib:{BUILD}/tests/fake-verbs:{BUILD}/tests/fake-cuda"
     first = f"export NCCL_IB_DISABLE=0 NCCL_DEBUG_SUBSYS=INIT,NET; {LOAD_PEER_MEMORY if peer_memory else ':'}"
     setup = ("unshare", "-m", "sh", "-ec", f'if [ "$RANK" = 0 ]; then {first}; fi; exec "$@"', "sh")
     variables = {

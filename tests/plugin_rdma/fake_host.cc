@@ -25,7 +25,7 @@ void OnFakeHost::run_on(const FakeHost& host, const std::function<void()>& body)
   Job job = Job().with("NCCL_IB_DISABLE=0").with("SENNIT_COLLNET=auto").with("SENNIT_TRANSPORT=auto");
   for (const std::string& setting : host.settings) job = job.with(setting);
   run(job, [&](Rank&) {
-    if (dlopen(library_path("../tests/fake-gpu-driver/libcuda.so.1").c_str(), RTLD_NOW) == nullptr) abandon(dlerror());
+    if (dlopen(library_path("../tests/fake-cuda/libcuda.so.1").c_str(), RTLD_NOW) == nullptr) abandon(dlerror());
     peer_memory_is_loaded = host.gpu == Gpu::kPeerMemory || host.gpu == Gpu::kBoth;
     std::vector<fake_verbs::Device> devices = host.devices;
     for (fake_verbs::Device& device : devices) {
