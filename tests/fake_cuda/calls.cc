@@ -260,17 +260,17 @@ int alive(const std::string& kind) {
   return static_cast<int>(census().at(kind));
 }
 
-extern "C" void fake_cuda_reset(const char* options) {
+FAKE_CUDA_EXPORT void fake_cuda_reset(const char* options) {
   reset();
   std::lock_guard lock(gpu().mutex);
   read_settings(options, gpu());
 }
 
-extern "C" void fake_cuda_fail_call(const char* call, int result, int skip, int times) {
+FAKE_CUDA_EXPORT void fake_cuda_fail_call(const char* call, int result, int skip, int times) {
   fail_call(call, result, skip, times);
 }
 
-extern "C" uint64_t fake_cuda_count(const char* name) {
+FAKE_CUDA_EXPORT uint64_t fake_cuda_count(const char* name) {
   if (std::string_view(name).starts_with("cu")) return calls(name);
   Counts all = counts();
   const std::map<std::string_view, uint64_t> by_name = {

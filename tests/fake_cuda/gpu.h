@@ -24,7 +24,8 @@ namespace fake_cuda {
 
 using namespace api;
 
-#define FAKE_CUDA_DECLARE(name, ...) extern "C" [[gnu::visibility("default")]] int name(__VA_ARGS__);
+#define FAKE_CUDA_EXPORT extern "C" [[gnu::visibility("default")]]
+#define FAKE_CUDA_DECLARE(name, ...) FAKE_CUDA_EXPORT int name(__VA_ARGS__);
 FAKE_CUDA_FUNCTIONS(FAKE_CUDA_DECLARE)
 #undef FAKE_CUDA_DECLARE
 

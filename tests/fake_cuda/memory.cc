@@ -228,6 +228,6 @@ std::vector<std::byte> read(const void* address, size_t bytes) {
   return found;
 }
 
-extern "C" void* fake_cuda_reach(const void* address, size_t bytes) { return reach(address, bytes); }
+FAKE_CUDA_EXPORT void* fake_cuda_reach(const void* address, size_t bytes) { return reach(address, bytes); }
 
 }  // namespace fake_cuda

@@ -210,7 +210,7 @@ int cuEventElapsedTime_v2(float* milliseconds, void* first, void* second) {
 }
 
 // The name before CUDA 12.8, which the driver keeps.
-extern "C" [[gnu::visibility("default")]] int cuEventElapsedTime(float* milliseconds, void* first, void* second) {
+FAKE_CUDA_EXPORT int cuEventElapsedTime(float* milliseconds, void* first, void* second) {
   return cuEventElapsedTime_v2(milliseconds, first, second);
 }
 
@@ -250,9 +250,9 @@ size_t pending() {
   return count;
 }
 
-extern "C" void fake_cuda_hold(void* stream) { hold(stream); }
-extern "C" void fake_cuda_release(void* stream) { release(stream); }
-extern "C" void fake_cuda_enqueue(void* stream, void (*kernel)(void*), void* argument) {
+FAKE_CUDA_EXPORT void fake_cuda_hold(void* stream) { hold(stream); }
+FAKE_CUDA_EXPORT void fake_cuda_release(void* stream) { release(stream); }
+FAKE_CUDA_EXPORT void fake_cuda_enqueue(void* stream, void (*kernel)(void*), void* argument) {
   enqueue(stream, [=] { kernel(argument); });
 }
 
