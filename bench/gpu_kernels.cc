@@ -20,8 +20,8 @@ constexpr std::string_view kUsage =
 constexpr int kPassesPerRound = 4;
 constexpr size_t kInputs = 8;
 constexpr size_t kTensors = 128;
-// Many short blocks end more evenly than one long one for each multiprocessor.
-constexpr unsigned kFullGridPerMultiprocessor = 64;
+// Several blocks in turn on each multiprocessor end more evenly than one long one.
+constexpr unsigned kFullGridPerMultiprocessor = 16;
 
 struct Options {
   int64_t rounds = 5;
@@ -79,6 +79,7 @@ class Bench {
         reduction({kFloat32}, kInputs),
         reduction({kBfloat16}, 2),
         reduction({kBfloat16, ReduceOp::kAvg, kInputs}, kInputs),
+        reduction({kBfloat16, ReduceOp::kAvg, 3}, 3),
         reduction({kFloat16}, 2),
         reduction({kFloat8E4M3}, 2),
         reduction({kFloat32, ReduceOp::kMax}, 2),

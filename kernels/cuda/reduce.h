@@ -60,13 +60,22 @@ struct Reduce {
     }
   }
 
-  SENNIT_INLINE Code finish(Value sum, [[maybe_unused]] uint32_t divisor) {
-    if constexpr (kOp != ReduceOp::kAvg) {
-      return Lanes::narrow(sum);
-    } else if constexpr (std::is_floating_point_v<Value>) {
-      return Lanes::narrow(sum / static_cast<Value>(divisor));
-    } else {
-      return Lanes::narrow(kernels::divide_integer(sum, divisor));
+  template <int kCount>
+  SENNIT_INLINE void finish([[maybe_unused]] Value* sums, [[maybe_unused]] uint32_t divisor) {
+    if constexpr (kOp == ReduceOp::kAvg && std::is_integral_v<Value>) {
+      SENNIT_UNROLL
+      for (int i = 0; i < kCount; ++i) sums[i] = kernels::divide_integer(sums[i], divisor);
+    } else if constexpr (kOp == ReduceOp::kAvg) {
+      // A division takes a GPU a dozen instructions. The reciprocal of a power of two is exact, and gives the same
+      // bits.
+      if ((divisor & (divisor - 1)) == 0) {
+        const Value reciprocal = 1 / static_cast<Value>(divisor);
+        SENNIT_UNROLL
+        for (int i = 0; i < kCount; ++i) sums[i] *= reciprocal;
+      } else {
+        SENNIT_UNROLL
+        for (int i = 0; i < kCount; ++i) sums[i] /= static_cast<Value>(divisor);
+      }
     }
   }
 
@@ -86,7 +95,8 @@ struct Reduce {
     for (uint32_t i = 0; i < job.input_count; ++i) {
       sum = add(sum, static_cast<Code>(load_element<Memory, kElementBytes>(input<Memory>(job, i) + at)));
     }
-    const Code result = finish(sum, job.divisor);
+    finish<1>(&sum, job.divisor);
+    const Code result = Lanes::narrow(sum);
     store_element<Memory, kElementBytes>(job.output + at, result);
     if (job.echo != 0) store_element<Memory, kElementBytes>(job.echo + at, result);
   }
@@ -109,13 +119,14 @@ struct Reduce {
       SENNIT_NO_UNROLL
       for (; next + 2 <= job.input_count; next += 2) take<Memory, kAligned, 2>(job, next, at, batch, sums);
       if (next < job.input_count) take<Memory, kAligned, 1>(job, next, at, batch, sums);
+      finish<kDepth * kLanes>(sums, job.divisor);
 
       SENNIT_UNROLL
       for (int v = 0; v < kDepth; ++v) {
         if (!Vectors::has(batch, v)) break;
         Vector result{};
         SENNIT_UNROLL
-        for (int lane = 0; lane < kLanes; ++lane) set_lane(result, lane, finish(sums[v * kLanes + lane], job.divisor));
+        for (int lane = 0; lane < kLanes; ++lane) set_lane(result, lane, Lanes::narrow(sums[v * kLanes + lane]));
         store_vector<Memory, kAligned>(job.output + at + v * kThreads * kVectorBytes, result);
         if (job.echo != 0) store_vector<Memory, kAligned>(job.echo + at + v * kThreads * kVectorBytes, result);
       }

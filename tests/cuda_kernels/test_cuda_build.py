@@ -40,7 +40,7 @@ def test_float_arithmetic_is_exact(ptx):
     assert not [word for word in instructions if re.search(r"\.(ftz|approx|full|local)\b", word)]
     arithmetic = {word for word in instructions if re.fullmatch(r"(add|sub|mul|div|rcp|mad|fma)\..*f(32|64)", word)}
     assert {"add.rn.f32", "mul.rn.f32", "div.rn.f32", "add.rn.f64", "div.rn.f64"} <= arithmetic
-    assert not [word for word in arithmetic if not re.fullmatch(r"(add|sub|mul|div)\.rn\.f\d\d", word)]
+    assert not [word for word in arithmetic if not re.fullmatch(r"(add|sub|mul|div|rcp)\.rn\.f\d\d", word)]
 
 
 def generations_in(fatbin):
