@@ -59,6 +59,11 @@ $(CUDA_KERNELS_TEST): $(call objects_of,tests/cuda_kernels/cpu_test.cc) $(CUDA_C
     $(if $(SANITIZE),$(CUDA_ON_CPU_OBJECTS),$(BUILD)/obj/tests/cuda_on_cpu/sanitized.o)
 	$(link_program)
 
+TEST_PROGRAMS += $(BUILD)/tests/cuda_launcher_test
+$(BUILD)/tests/cuda_launcher_test: private LIBS += $(LINK_FAKE_CUDA) -lgtest -lgtest_main
+$(BUILD)/tests/cuda_launcher_test: $(call objects_of,tests/cuda_kernels/launcher_test.cc) $(KERNELS_OBJECTS) | fake-cuda
+	$(link_program)
+
 # The programs for a GPU.
 GPU_KERNELS_CHECK := $(BUILD)/tests/gpu_kernels
 GPU_KERNELS_BENCH := $(BUILD)/bench/gpu_kernels
@@ -66,4 +71,4 @@ $(GPU_KERNELS_CHECK): $(call objects_of,tests/cuda_kernels/gpu_main.cc bench/gpu
 	$(link_program)
 $(GPU_KERNELS_BENCH): $(call objects_of,bench/gpu_kernels.cc bench/gpu_program.cc) $(KERNELS_OBJECTS)
 	$(link_program)
-run-tests: $(GPU_KERNELS_CHECK) $(GPU_KERNELS_BENCH)
+run-tests: $(GPU_KERNELS_CHECK) $(GPU_KERNELS_BENCH) fake-cuda

@@ -1,6 +1,7 @@
 // Checks every CUDA kernel against the CPU's, on the first GPU.
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "base/error.h"
 #include "bench/gpu_program.h"
@@ -17,7 +18,11 @@ constexpr std::string_view kUsage =
 
 class GpuRig final : public Rig {
  public:
-  explicit GpuRig(Context context) : context_(context), stream_(make_stream(context)) {}
+  // Unless buffers must be of `exact` size, they have guards and are cut from an arena: the driver is slow to allocate.
+  GpuRig(Context context, bool exact)
+      : context_(context), stream_(make_stream(context)), arena_(allocate_device(context, exact ? 0 : kArenaBytes)) {
+    guard_bytes = exact ? 0 : 32;
+  }
 
   const Dispatcher& kernels(unsigned blocks) override {
     return launchers_.try_emplace(blocks, context_, blocks).first->second;
@@ -25,8 +30,11 @@ class GpuRig final : public Rig {
   Stream stream() const override { return stream_.get(); }
 
   std::shared_ptr<std::byte> allocate(size_t before, size_t bytes, size_t after, bool pinned) override {
-    if (pinned) return allocate_pinned(context_, before + bytes + after);
-    return allocate_device(context_, before + bytes + after);
+    const size_t total = before + bytes + after;
+    if (pinned) return allocate_pinned(context_, total);
+    if (arena_.use_count() == 1) used_ = 0;
+    if (!arena_ || used_ + total > kArenaBytes) return allocate_device(context_, total);
+    return {arena_, arena_.get() + std::exchange(used_, (used_ + total + 15) / 16 * 16)};
   }
 
   void write(std::byte* to, std::span<const std::byte> bytes, bool pinned) override {
@@ -44,8 +52,12 @@ class GpuRig final : public Rig {
   }
 
  private:
+  static constexpr size_t kArenaBytes = size_t{32} << 20;
+
   Context context_;
   OwnedStream stream_;
+  std::shared_ptr<std::byte> arena_;
+  size_t used_ = 0;
   std::map<unsigned, Launcher> launchers_;
 };
 
@@ -80,8 +92,7 @@ void check_huge(GpuRig& rig) {
 }
 
 void check_all(const Gpu& gpu, bool quick, bool huge) {
-  GpuRig rig(gpu.context);
-  rig.guard_bytes = quick ? 0 : 32;
+  GpuRig rig(gpu.context, quick);
   for (const Check& check : all_checks()) {
     if (quick && !check.quick) continue;
     check.run(rig);

@@ -144,7 +144,9 @@ def test_element_rules_match_cudas_conversions(tmp_path):
     nvcc = need_nvcc()
     wheel_libraries = f"-L{Path(nvcc).parent}/../lib"
     program = tmp_path / "conversions"
-    done = run(nvcc, "-std=c++20", "-O1", "-I.", wheel_libraries, "tests/cuda_kernels/cuda_conversions.cu", "-o", program)
+    done = run(
+        nvcc, "-std=c++20", "-O1", "-I.", wheel_libraries, "tests/cuda_kernels/cuda_conversions.cu", "-o", program
+    )
     assert done.returncode == 0, done.stderr
     done = run(program)
     assert done.returncode == 0, done.stdout
