@@ -125,14 +125,14 @@ constexpr std::array kRows = {
                "head. Must be equal on all ranks.",
                [](std::string_view v, Settings& s) { return parse_within(v, 1, 8, s.nccl_devices); }},
     SettingRow{"SENNIT_COLLNET", "auto, on or off", "auto",
-               "Whether NCCL is offered sennit's CollNet, which works in host memory. auto leaves it out where it "
+               "Whether NCCL is offered sennit's CollNet. If that reduces on the CPU, auto leaves it out where it "
                "would cost GPUDirect; on keeps it and gives up GPUDirect. Must be equal on all hosts.",
                [](std::string_view v, Settings& s) {
                  return parse_choice(v, {"auto", "on", "off"}, s.collnet);
                }},
     SettingRow{"SENNIT_COLLNET_REDUCE", "cpu or gpu", "cpu",
-               "Where CollNet reduces. gpu makes it take GPU buffers where the host has GPUDirect, and run CUDA work "
-               "from NCCL's proxy thread. Must be equal on all hosts.",
+               "Where CollNet reduces. gpu makes it take GPU buffers where the host has GPUDirect, and launch kernels "
+               "beside NCCL's own. Must be equal on all hosts.",
                [](std::string_view v, Settings& s) {
                  return parse_choice(v, {"cpu", "gpu"}, s.collnet_reduce);
                }},

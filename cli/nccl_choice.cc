@@ -84,7 +84,7 @@ NcclChoice choose_for_nccl(const NcclRequest& request, const Variables& variable
   std::optional<std::string> tuner =
       other_plugin(lookup, "NCCL_TUNER_PLUGIN", site.has_tuner_plugin, "libnccl-tuner.so");
   if (!tuner) supply("NCCL_TUNER_PLUGIN", plugin::kName);
-  plugin::Offer offer = plugin::choose_offer(site.rdma.ports, request.collnet_setting, lookup);
+  plugin::Offer offer = plugin::choose_offer(site.rdma.ports, request.collnet_setting, request.collnet_reduce, lookup);
   bool may_have_collnet = request.collnet && offer.collnet;
   if (!tuner && may_have_collnet) supply("NCCL_COLLNET_ENABLE", "1");
 

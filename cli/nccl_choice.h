@@ -14,6 +14,7 @@ struct NcclRequest {
   bool reaches_other_hosts = false;  // the variables will travel to hosts that may have RDMA
   TransportChoice transport = TransportChoice::kAuto;
   CollNetChoice collnet_setting = CollNetChoice::kAuto;
+  CollNetReduce collnet_reduce = CollNetReduce::kCpu;
 };
 
 struct NcclChoice {

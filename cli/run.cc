@@ -63,7 +63,8 @@ std::string prepare_nccl(const RunOptions& options, const Settings& settings, Va
                       .verbs = options.verbs,
                       .reaches_other_hosts = starts_ranks_on_other_hosts(options.command),
                       .transport = settings.transport,
-                      .collnet_setting = settings.collnet};
+                      .collnet_setting = settings.collnet,
+                      .collnet_reduce = settings.collnet_reduce};
   NcclChoice choice = choose_for_nccl(request, variables, survey_nccl_site(variables));
   if (!choice.uses_sennit) return choice.summary;
 

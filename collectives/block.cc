@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "collectives/device/stage.h"
 #include "kernels/kernels.h"
 
 namespace sennit {
@@ -45,7 +46,7 @@ class Block::Incoming final : public net::Receive {
     return message.size() == capacity && block_.consume(step, message);
   }
   void on_done() override {
-    if (size == capacity) return block_.on_transfer_done(step);
+    if (size == capacity) return block_.on_received(step);
     on_failed({Error(Fault::kMismatch, text("a message of {} bytes met a receive of {} bytes", size, capacity)), {}});
   }
   void on_failed(const net::Failure& failure) override { block_.task_->on_block_failed({failure, peer(), signature}); }
@@ -57,10 +58,11 @@ class Block::Incoming final : public net::Receive {
 Block::Block() = default;
 Block::~Block() = default;
 
-void Block::start(Roster& roster, Task& task, uint32_t name) {
+void Block::reset(Roster& roster, Task& task, uint32_t name) {
   roster_ = &roster;
   task_ = &task;
   name_ = name;
+  sequence_ = task.sequence;
   sends_used_ = receives_used_ = 0;
   ready_count_ = begun_ = ended_ = 0;
   auto count = static_cast<uint32_t>(schedule.steps.size());
@@ -72,6 +74,18 @@ void Block::start(Roster& roster, Task& task, uint32_t name) {
     states_[index] = {schedule.steps[index].waits_for, false};
     if (states_[index].waits_for == 0) ready_[ready_count_++] = index;
   }
+}
+
+void Block::start(Roster& roster, Task& task, uint32_t name, device::Stage& stage, uint32_t later) {
+  reset(roster, task, name);
+  sequence_ += later;
+  stage_ = &stage;
+  scratch_ = stage.scratch();
+  run_ready();
+}
+
+void Block::start(Roster& roster, Task& task, uint32_t name) {
+  reset(roster, task, name);
   scratch_ = own_scratch_.data();
   if (schedule.scratch_bytes > own_scratch_.size()) {
     pooled_scratch_ = roster.engine().endpoint().buffers().take(schedule.scratch_bytes);
@@ -109,12 +123,13 @@ void Block::run_ready() {
   } catch (...) {
     return task_->on_block_failed({{current_error(), {}}});
   }
-  if (ended_ < schedule.steps.size()) return;
+  if ((stage_ != nullptr && !stage_->submit()) || ended_ < schedule.steps.size()) return;
   release_scratch();
   task_->on_block_done(*this);
 }
 
 void Block::begin(uint32_t index) {
+  if (stage_ != nullptr) return begin_on_device(index);
   const Step& step = schedule.steps[index];
   if (step.action == Action::kSend) return post_send(index);
   if (step.action == Action::kReceive) return post_receive(index);
@@ -132,6 +147,27 @@ void Block::begin(uint32_t index) {
   end(index);
 }
 
+void Block::begin_on_device(uint32_t index) {
+  const Step& step = schedule.steps[index];
+  if (step.action == Action::kSend || step.action == Action::kReceive) {
+    if (stage_->clear(index)) post(index);
+    return;
+  }
+  if (step.bytes > 0) stage_->queue(step);
+  end(index);
+}
+
+void Block::on_stage_moved(const Error* failure) {
+  if (failure != nullptr) return task_->on_block_failed({{*failure, {}}});
+  try {
+    while (std::optional<uint32_t> index = stage_->next_cleared()) post(*index);
+    while (std::optional<uint32_t> index = stage_->next_flushed()) end(*index);
+  } catch (...) {
+    return task_->on_block_failed({{current_error(), {}}});
+  }
+  run_ready();
+}
+
 void Block::end(uint32_t index) {
   const Step& step = schedule.steps[index];
   ++ended_;
@@ -146,17 +182,35 @@ void Block::on_transfer_done(uint32_t index) {
   run_ready();
 }
 
+void Block::on_received(uint32_t index) {
+  try {
+    if (stage_ != nullptr && !stage_->land(index, *roster_)) return;
+  } catch (...) {
+    return task_->on_block_failed({{current_error(), {}}});
+  }
+  on_transfer_done(index);
+}
+
+std::byte* Block::aim(uint32_t index, net::Transfer& transfer) const {
+  if (stage_ != nullptr) return stage_->aim(index, transfer);
+  const Step& step = schedule.steps[index];
+  return step.bytes > 0 ? address_of(step.place) : nullptr;
+}
+
+void Block::post(uint32_t index) {
+  schedule.steps[index].action == Action::kSend ? post_send(index) : post_receive(index);
+}
+
 void Block::post_send(uint32_t index) {
-  // Older operations go first, and within one the earlier blocks, so that its pipeline drains from the front.
   const Step& step = schedule.steps[index];
   Outgoing& send = next_of(sends_, sends_used_, *this);
   send.step = index;
-  send.key = {roster_->contact(step.peer).mailbox, roster_->mailbox(), task_->sequence, name_, step.tag};
+  send.key = {roster_->contact(step.peer).mailbox, roster_->mailbox(), sequence_, name_, step.tag};
   send.signature = task_->signature_for(step.peer, true);
-  send.data = step.bytes > 0 ? address_of(step.place) : nullptr;
+  send.data = aim(index, send);
   send.size = step.bytes;
   send.priority = task_->priority;
-  send.age = task_->ticket + std::min(name_, (1U << Engine::kBlockBits) - 1);
+  send.age = age();
   roster_->engine().endpoint().post(roster_->link(step.peer), send);
 }
 
@@ -164,9 +218,9 @@ void Block::post_receive(uint32_t index) {
   const Step& step = schedule.steps[index];
   Incoming& receive = next_of(receives_, receives_used_, *this);
   receive.step = index;
-  receive.key = {roster_->mailbox(), roster_->contact(step.peer).mailbox, task_->sequence, name_, step.tag};
+  receive.key = {roster_->mailbox(), roster_->contact(step.peer).mailbox, sequence_, name_, step.tag};
   receive.signature = task_->signature_for(step.peer, false);
-  receive.data = step.bytes > 0 ? address_of(step.place) : nullptr;
+  receive.data = aim(index, receive);
   receive.capacity = step.bytes;
   roster_->engine().endpoint().post(roster_->link(step.peer), receive);
 }
@@ -184,6 +238,7 @@ void Block::reduce(const Step& step, const Place* replaced, const std::byte* rep
 
 // Saves a copy: the last input of a reduction is read where the transport holds it.
 bool Block::consume(uint32_t index, std::span<const std::byte> message) {
+  if (stage_ != nullptr) return false;
   const Step& step = schedule.steps[index];
   if (step.place.space != Space::kScratch) {
     kernels::copy(address_of(step.place), message.data(), message.size(), store_for(step, *task_));

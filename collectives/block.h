@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <set>
@@ -12,6 +13,11 @@
 namespace sennit {
 
 class Block;
+
+namespace device {
+struct Access;
+class Stage;
+}  // namespace device
 
 // What ended a block.
 struct Setback {
@@ -32,6 +38,7 @@ class Task {
   int priority = 0;
   uint64_t ticket = 0;
   uint32_t sequence = 0;
+  std::shared_ptr<const device::Access> device;  // null for host memory
 
   virtual ~Task() = default;
   virtual net::Signature signature_for(int peer, bool sending) const = 0;
@@ -51,8 +58,18 @@ class Block : public ListNode<> {
   // `name` tells the block's messages from those of the call's other blocks. It may end before this returns.
   void start(Roster& roster, Task& task, uint32_t name);
 
-  // Stops all use of the call's memory. No callback follows.
+  // On device buffers, with a stage that is prepared. A block that has had one always needs one.
+  // Its messages have a sequence number that is `later` than the task's.
+  void start(Roster& roster, Task& task, uint32_t name, device::Stage& stage, uint32_t later);
+
+  // Stops all use of the call's memory, but for what a stage has given the GPU. No callback follows.
   void cancel();
+
+  // For its stage.
+  std::byte* address_of(const Place& place) const;
+  // Older operations go first, and within one the earlier blocks, so that its pipeline drains from the front.
+  uint64_t age() const { return task_->ticket + std::min(name_, (1U << Engine::kBlockBits) - 1); }
+  void on_stage_moved(const Error* failure);
 
   // Grows whenever anything of this block moves.
   uint64_t progress() const;
@@ -62,21 +79,27 @@ class Block : public ListNode<> {
   class Outgoing;
   class Incoming;
 
-  std::byte* address_of(const Place& place) const;
+  void reset(Roster& roster, Task& task, uint32_t name);
   void run_ready();
   void begin(uint32_t index);
+  void begin_on_device(uint32_t index);
+  void post(uint32_t index);
+  std::byte* aim(uint32_t index, net::Transfer& transfer) const;
   void end(uint32_t index);
   void post_send(uint32_t index);
   void post_receive(uint32_t index);
   void reduce(const Step& step, const Place* replaced = nullptr, const std::byte* replacement = nullptr);
   bool consume(uint32_t index, std::span<const std::byte> message);
   void on_transfer_done(uint32_t index);
+  void on_received(uint32_t index);
   void release_scratch();
 
   Roster* roster_ = nullptr;
   Task* task_ = nullptr;
+  device::Stage* stage_ = nullptr;
   uint32_t name_ = 0;
-  std::byte* scratch_ = nullptr;  // one of the next two
+  uint32_t sequence_ = 0;
+  std::byte* scratch_ = nullptr;  // the stage's, or one of the next two
   net::Buffer pooled_scratch_;
   alignas(64) std::array<std::byte, 256> own_scratch_{};
 

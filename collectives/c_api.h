@@ -47,6 +47,24 @@ inline Operation* operation_of(sennit_request* request) {
   return reinterpret_cast<Operation*>(required(request, "request"));
 }
 
+// What sennit_internal_on_stream said.
+struct OnStream {
+  const Group* group = nullptr;
+  cuda::Stream stream = nullptr;
+  std::optional<int> ordinal;
+
+  void apply(Group& to, Call& call) const;
+};
+
+// Until this is set, calls do not look for a note, which spares those on host memory a thread-local variable.
+inline std::atomic<bool> streams_are_used{false};
+std::optional<OnStream> take_noted_stream();
+
+// Every call that starts an operation does this first.
+inline std::optional<OnStream> take_stream() {
+  return streams_are_used.load(std::memory_order_relaxed) ? take_noted_stream() : std::nullopt;
+}
+
 // A group's premultiplied sums. Lock-free. An op holds its slot's number and a serial number of the process, so that
 // one that was destroyed, or belongs to another group, is refused.
 class PremulSums {

@@ -31,10 +31,12 @@ sennit_status sennit_internal_fence(sennit_group* group) {
 sennit_status sennit_internal_sum_in_rank_order(sennit_group* group, void* data, uint64_t count, sennit_type type,
                                                 int priority, sennit_request** request) {
   return guarded([&] {
+    std::optional<OnStream> on = take_stream();
     *required(request, "request") = nullptr;
     Call call = call_into(Collective::kAllReduce, data, count, type);
     call.input = data;
     call.priority = priority;
+    if (on) on->apply(member_of(group), call);
     *request = handle_of(member_of(group).post(call, true));
   });
 }
@@ -42,9 +44,11 @@ sennit_status sennit_internal_sum_in_rank_order(sennit_group* group, void* data,
 sennit_status sennit_internal_receive_any(sennit_group* group, void* output, uint64_t count, sennit_type type,
                                           uint32_t tag, sennit_request** request) {
   return guarded([&] {
+    std::optional<OnStream> on = take_stream();
     *required(request, "request") = nullptr;
     Call call = call_into(Collective::kReceive, output, count, type);
     call.tag = tag;
+    if (on) on->apply(member_of(group), call);
     *request = handle_of(member_of(group).post_from_any(call));
   });
 }

@@ -58,7 +58,7 @@ int sennit_internal_ranks_on_host(const sennit_group* group);
 // `*mark` names the request's end, good or bad, for the life of the process. Otherwise it is 0: wait on the host.
 sennit_status sennit_internal_mark(sennit_request* request, uint64_t* mark);
 
-// Holds `stream` until the end that `mark`, not 0, names. Returns at once. Any number of streams may be held.
+// Holds `stream` until the end that `mark`, not 0, names. Returns at once. Any number of its GPU's streams may be held.
 sennit_status sennit_internal_hold_stream(uint64_t mark, void* stream);
 
 #pragma GCC visibility pop

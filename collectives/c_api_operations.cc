@@ -38,16 +38,28 @@ Call checked_call(const sennit_group* group, const Arguments& arguments, int pri
   return call;
 }
 
+void hand_over_or_wait(Operation* operation, sennit_request** request, const std::optional<OnStream>& on = {}) {
+  if (request != nullptr) {
+    *request = handle_of(operation);
+  } else if (on) {
+    group_of(*operation).wait_in_stream(operation, on->stream);
+  } else {
+    group_of(*operation).wait(operation);
+  }
+}
+
 // `complete` adds the arrays of an uneven collective to the shape, given the number of ranks.
 template <class Complete>
 sennit_status start(sennit_group* group, const Arguments& arguments, int priority, sennit_request** request,
                     const Complete& complete) {
   return guarded([&] {
+    std::optional<OnStream> on = take_stream();
     if (request != nullptr) *request = nullptr;
     Call call = checked_call(group, arguments, priority);
     complete(call.shape, *group->member);
-    if (request != nullptr) {
-      *request = handle_of(group->member->post(call));
+    if (on) on->apply(*group->member, call);
+    if (request != nullptr || on) {
+      hand_over_or_wait(group->member->post(call), request, on);
     } else {
       group->member->run(call);
     }
@@ -63,14 +75,6 @@ auto with_shares(const uint64_t* shares) {
     required(shares, "shares");
     shape.shares.assign(shares, shares + member.size());
   };
-}
-
-void hand_over_or_wait(Operation* operation, sennit_request** request) {
-  if (request != nullptr) {
-    *request = handle_of(operation);
-  } else {
-    group_of(*operation).wait(operation);
-  }
 }
 
 }  // namespace
@@ -176,11 +180,13 @@ sennit_status sennit_all_reduce_held(sennit_group* group, const void* input, voi
                                      sennit_type type, sennit_op op, uint64_t block_count, int priority,
                                      sennit_held** held, sennit_request** request) {
   return guarded([&] {
+    std::optional<OnStream> on = take_stream();
     if (request != nullptr) *request = nullptr;
     *required(held, "held") = nullptr;
     Call call = checked_call(group, {kAllReduce, input, output, count, type, op}, priority);
+    if (on) on->apply(*group->member, call);
     auto [blocks, reduction] = group->member->hold(call, block_count);
-    hand_over_or_wait(reduction, request);
+    hand_over_or_wait(reduction, request, on);
     *held = reinterpret_cast<sennit_held*>(blocks);
   });
 }
@@ -199,8 +205,11 @@ sennit_status sennit_held_part(const sennit_held* held, uint64_t block, uint64_t
 
 sennit_status sennit_held_release(sennit_held* held, uint64_t block, int priority, sennit_request** request) {
   return guarded([&] {
+    std::optional<OnStream> on = take_stream();
     if (request != nullptr) *request = nullptr;
     Held* blocks = held_of(held);
-    hand_over_or_wait(group_of(*blocks).release(blocks, block, priority), request);
+    Call call = gathering_of(*blocks, block, priority);
+    if (on) on->apply(group_of(*blocks), call);
+    hand_over_or_wait(group_of(*blocks).release(blocks, block, call), request, on);
   });
 }

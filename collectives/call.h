@@ -3,10 +3,15 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 
 #include "collectives/shape.h"
 
 namespace sennit {
+
+namespace device {
+struct Access;
+}
 
 struct Call {
   Shape shape;  // `in_place` is worked out from the pointers
@@ -15,6 +20,7 @@ struct Call {
   int priority = 0;                              // higher goes first; may differ between ranks
   uint32_t tag = 0;                              // pairs a send with a receive
   alignas(8) std::array<std::byte, 8> factor{};  // if the shape is premultiplied: one element of its type
+  std::shared_ptr<const device::Access> device;  // if the shape is on a device
 };
 
 constexpr bool is_point_to_point(Collective collective) {
@@ -37,7 +43,7 @@ bool check_buffers(const Call& call, const Extents& extents);
 // Compares all but `in_place`.
 inline bool same_call(const Shape& a, const Shape& b) {
   return a.collective == b.collective && a.count == b.count && a.type == b.type && a.op == b.op && a.root == b.root &&
-         a.premultiplied == b.premultiplied && a.shares == b.shares && a.exchanges == b.exchanges;
+         a.premultiplied == b.premultiplied && a.on_device == b.on_device && a.shares == b.shares && a.exchanges == b.exchanges;
 }
 
 }  // namespace sennit

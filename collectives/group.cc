@@ -14,6 +14,7 @@ Group::~Group() {
   if (any_open()) {
     fail_everywhere({Fault::kPeerLost, text("rank {} left the group with operations still open", rank())}, rank());
   }
+  await_drain(lock);
   endpoint().close(roster_.mailbox());
   while (Operation* operation = operations_.first()) discard(*operation);
   while (Held* held = helds_.first()) delete held;
@@ -43,16 +44,21 @@ Operation& Group::new_operation(const Call& call, bool rank_order) {
 }
 
 void Group::discard(Operation& operation) {
+  operation.device.reset();
   List<Operation, ByOwner>::remove(operation);
   idle_operations_.give_back(&operation);
+}
+
+uint32_t Group::take_pair_sequence(const Operation& operation) {
+  uint32_t& next = next_of_pair_[{operation.shape.collective, operation.shape.root, operation.tag}];
+  return std::exchange(next, next + operation.sequences());
 }
 
 Operation& Group::launch(const Call& call, bool rank_order) {
   require_health();
   Operation& operation = new_operation(call, rank_order);
   if (!operation.independent) operation.fenced = std::exchange(fence_next_, false);
-  operation.sequence =
-      operation.independent ? next_of_pair_[{call.shape.collective, call.shape.root, call.tag}]++ : next_sequence_++;
+  operation.sequence = operation.independent ? take_pair_sequence(operation) : next_sequence_++;
   scheduler_.submit(operation);
   return operation;
 }
@@ -83,7 +89,7 @@ uint32_t Group::next_receive(int peer, uint32_t tag) const {
 void Group::on_sender_found(Operation& receive, int peer) {
   receive.shape.root = peer;
   receive.only_block_built = false;
-  receive.sequence = next_of_pair_[{Collective::kReceive, peer, receive.tag}]++;
+  receive.sequence = take_pair_sequence(receive);
   scheduler_.submit(receive);
 }
 
@@ -149,7 +155,9 @@ std::pair<Held*, Operation*> Group::hold(const Call& call, uint64_t block_count)
   net::Endpoint::Lock lock = endpoint().lock();
   require_health();
   auto made = std::make_unique<Held>(*this, call, block_count, rank(), size());
-  Operation& whole = new_operation({});
+  Call nothing;
+  nothing.shape.on_device = call.shape.on_device;
+  Operation& whole = new_operation(nothing);
   Held& held = *made.release();
   helds_.push_back(held);
   held.first_sequence = next_sequence_;
@@ -173,10 +181,12 @@ std::pair<Held*, Operation*> Group::hold(const Call& call, uint64_t block_count)
   return {&held, &whole};
 }
 
-Operation* Group::release(Held* held, uint64_t block, int priority) {
+Operation* Group::release(Held* held, uint64_t block, const Call& call) {
   net::Endpoint::Lock lock = endpoint().lock();
   require_health();
-  Call call = held->gathering(block, priority);
+  if (call.shape.on_device != held->on_device()) {
+    fail(Fault::kInvalidArgument, "a block is released on a stream if its all-reduce was started on one, and only then");
+  }
   Held::State& state = held->state(block);
   if (state.released) fail(Fault::kInvalidArgument, "block {} has been released already", block);
   // In rank order an all-gather is direct, and needs no scratch memory to wait for.

@@ -18,6 +18,7 @@ namespace sennit {
 
 inline Group& group_of(const Operation& operation) { return *operation.group; }
 inline Group& group_of(const Held& held) { return held.group(); }
+inline Call gathering_of(const Held& held, uint64_t block, int priority) { return held.gathering(block, priority); }
 inline uint64_t blocks_of(const Held& held) { return held.blocks(); }
 inline Range part_of(const Held& held, uint64_t block) { return held.part(block); }
 
@@ -43,6 +44,7 @@ class Group final : private net::Mailbox, private Scheduler::Listener, private L
 
   int rank() const { return roster_.rank(); }
   int size() const { return roster_.size(); }
+  int ranks_on_host() const;
 
   // How long an operation may go without progress while its peers live. Starts as SENNIT_TIMEOUT.
   void set_timeout(std::optional<Duration> timeout);
@@ -50,6 +52,13 @@ class Group final : private net::Mailbox, private Scheduler::Listener, private L
   // Never refuses for lack of room. Throws on bad arguments, having started nothing.
   // With `rank_order`, sums are formed as under SENNIT_DETERMINISTIC.
   Operation* post(const Call& call, bool rank_order = false);
+
+  // Makes a call that is about to be posted one on device buffers, which starts after the work now in `stream`.
+  // Throws on bad arguments, having started nothing. Any other failure is the group's.
+  void put_on_stream(Call& call, cuda::Stream stream, std::optional<int> ordinal);
+
+  // The group's one GPU, which the first call chooses and loads. A call on device buffers needs it. Only after `join`.
+  device::Gpu& use_gpu(cuda::Context context);
 
   // A receive of the first message with its tag, from any other member, that no receive is posted for.
   Operation* post_from_any(Call call);
@@ -63,13 +72,18 @@ class Group final : private net::Mailbox, private Scheduler::Listener, private L
 
   // Starts the reduction of an all-reduce, in blocks of `block_count` elements (0: one block).
   std::pair<Held*, Operation*> hold(const Call& call, uint64_t block_count);
-  Operation* release(Held* held, uint64_t block, int priority);
+  // `call` is the block's gathering.
+  Operation* release(Held* held, uint64_t block, const Call& call);
 
   // These two drive progress. Once they return true, return from waiting or throw, the operation is gone.
   bool test(Operation* operation);
   void wait(Operation* operation);
 
-  // In place of those two. The observer may hear before this returns. `timeout`, if set, replaces the group's.
+  // As sennit_stream_wait and sennit_internal_mark.
+  void wait_in_stream(Operation* operation, cuda::Stream stream);
+  uint64_t mark(Operation* operation);
+
+  // In place of test and wait. The observer may hear before this returns. `timeout`, if set, replaces the group's.
   void detach(Operation* operation, Observer observer, std::optional<Duration> timeout);
   // Drives progress until an observer has set `done`, or until the deadline.
   void wait_until(const bool& done, Time deadline);
@@ -87,6 +101,8 @@ class Group final : private net::Mailbox, private Scheduler::Listener, private L
  private:
   net::Endpoint& endpoint() const { return engine_->endpoint(); }
 
+  device::Gpu* gpu_if_healthy();
+
   // These need the endpoint's lock.
   void require_health() const;
   Operation& new_operation(const Call& call, bool rank_order = false);
@@ -99,6 +115,9 @@ class Group final : private net::Mailbox, private Scheduler::Listener, private L
   void fail_here(const Error& error, int origin);
   void fail_everywhere(const Error& error, int origin);
   void tell_members();
+  void end_failed();
+  void await_drain(net::Endpoint::Lock& lock);
+  uint32_t take_pair_sequence(const Operation& operation);
 
   void agree();
 
@@ -108,6 +127,8 @@ class Group final : private net::Mailbox, private Scheduler::Listener, private L
   void on_unmatched(net::Link& link, uint32_t theirs, const net::Key& key, const net::Signature& signature) override;
   void on_finished(Operation& operation) override;
   void on_failed(const Operation& operation, const Setback& setback) override;
+  void on_drained() override { end_failed(); }
+  void on_stalled(const Error& error) override;
   uint32_t next_receive(int peer, uint32_t tag) const override;
   void on_sender_found(Operation& receive, int peer) override;
   void on_senders_lost(const Operation& receive, const Setback& setback) override { on_failed(receive, setback); }
@@ -131,6 +152,7 @@ class Group final : private net::Mailbox, private Scheduler::Listener, private L
 
   std::optional<Error> failure_;
   int failure_origin_ = -1;
+  bool drained_ = true;  // false while the GPU still has work of failed operations
 };
 
 }  // namespace sennit

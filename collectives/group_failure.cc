@@ -31,32 +31,41 @@ bool Group::any_open() const {
 void Group::abort(const std::string& reason) {
   net::Endpoint::Lock lock = endpoint().lock();
   fail_everywhere({Fault::kAborted, text("rank {} aborted the group: {}", rank(), printable(reason))}, rank());
-  endpoint().flush();
+  await_drain(lock);
 }
 
 void Group::cancel_open(const std::string& reason) {
   net::Endpoint::Lock lock = endpoint().lock();
-  if (!any_open()) return;
-  fail_everywhere({Fault::kAborted, text("rank {} gave up open operations: {}", rank(), printable(reason))}, rank());
-  endpoint().flush();
+  if (any_open()) {
+    fail_everywhere({Fault::kAborted, text("rank {} gave up open operations: {}", rank(), printable(reason))}, rank());
+  }
+  await_drain(lock);
 }
 
 void Group::leave() {
   net::Endpoint::Lock lock = endpoint().lock();
-  if (failure_) return;
+  if (failure_) return await_drain(lock);
   bool needed = !scheduler_.collectives().empty();
   fail_here({Fault::kPeerLost, text("rank {} left the group with operations still open", rank())}, rank());
   needed ? tell_members() : endpoint().close(roster_.mailbox());
-  endpoint().flush();
+  await_drain(lock);
 }
+
+void Group::await_drain(net::Endpoint::Lock& lock) { drained_ ? endpoint().flush() : endpoint().wait(lock, drained_); }
 
 void Group::fail_here(const Error& error, int origin) {
   failure_ = error;
   failure_origin_ = origin;
   scheduler_.stop();
   lookout_.stop();
+  end_failed();
+}
+
+// An operation on device buffers ends only when the GPU has let go of them.
+void Group::end_failed() {
+  drained_ = !scheduler_.draining();
   for (Operation* operation = operations_.first(); operation != nullptr; operation = operations_.after(*operation)) {
-    if (operation->done) continue;
+    if (operation->done || (operation->shape.on_device && !drained_)) continue;
     operation->end(true);
     if (operation->observer.on_end != nullptr) tell_observer(*operation);
   }
@@ -88,7 +97,7 @@ void Group::on_notice(const std::shared_ptr<net::Link>& /*link*/, std::span<cons
   Notice head;
   if (notice.size() < sizeof head) return;
   std::memcpy(&head, notice.data(), sizeof head);
-  if (head.kind != Notice::Kind::kFailure) return watchdog_.on_notice(head, next_sequence_);
+  if (head.kind != Notice::Kind::kFailure) return watchdog_.on_notice(head, next_sequence_, scheduler_);
   bool known = head.value >= static_cast<int>(Fault::kMismatch) && head.value <= static_cast<int>(Fault::kInternal);
   std::string_view words(reinterpret_cast<const char*>(notice.data()) + sizeof head, notice.size() - sizeof head);
   fail_everywhere({known ? static_cast<Fault>(head.value) : Fault::kInternal, printable(words)}, head.rank);
@@ -114,7 +123,7 @@ void Group::on_failed(const Operation& operation, const Setback& setback) {
 
 // Ranks that disagree may run different schedules, whose messages never match.
 void Group::on_unmatched(net::Link& link, uint32_t theirs, const net::Key& key, const net::Signature& signature) {
-  if (key.tag == kPointToPointTag) return;
+  if (key.tag >= kReadyToReceiveTag) return;
   const auto& open = scheduler_.collectives();
   Operation* operation = open.first();
   while (operation != nullptr && static_cast<int32_t>(key.sequence - operation->sequence) > 0) {

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/log.h"
+#include "collectives/device/pins.h"
 #include "collectives/group.h"
 #include "collectives/signature.h"
 
@@ -24,6 +25,8 @@ struct Introduction {
   uint8_t deterministic = 0;
   uint8_t shares_memory = 0;
   uint8_t loopback_only = 0;
+  uint8_t gpu_direct = 0;
+  std::array<uint8_t, 7> unused{};
 };
 static_assert(std::has_unique_object_representations_v<Introduction>);
 
@@ -49,7 +52,8 @@ Introduction introduce(const net::Endpoint& endpoint) {
           .algorithm = settings.algorithm,
           .deterministic = static_cast<uint8_t>(settings.deterministic),
           .shares_memory = static_cast<uint8_t>(endpoint.card().shares_memory),
-          .loopback_only = static_cast<uint8_t>(endpoint.card().routes.empty())};
+          .loopback_only = static_cast<uint8_t>(endpoint.card().routes.empty()),
+          .gpu_direct = static_cast<uint8_t>(device::offers_gpu_direct(endpoint))};
 }
 
 // Every member sees the same introductions, so all throw alike.
@@ -86,6 +90,16 @@ Cluster cluster_of(const std::vector<Introduction>& all) {
   return cluster;
 }
 
+// Empty if there are none. Ranks of one host share memory, which a GPU's cannot pass through.
+std::vector<bool> gpu_direct_peers(const std::vector<Introduction>& all, const Introduction& mine) {
+  std::vector<bool> peers;
+  peers.reserve(all.size());
+  for (const Introduction& one : all) {
+    peers.push_back(mine.gpu_direct != 0 && one.gpu_direct != 0 && one.host_id != mine.host_id);
+  }
+  return std::ranges::count(peers, true) > 0 ? peers : std::vector<bool>();
+}
+
 template <class Record>
 std::vector<Record> gather_all(Group& group, const Record& mine) {
   std::vector<Record> all(group.size());
@@ -101,6 +115,10 @@ std::vector<Record> gather_all(Group& group, const Record& mine) {
 }  // namespace
 
 net::Contact Group::contact() const { return {endpoint().card(), roster_.mailbox()}; }
+
+int Group::ranks_on_host() const {
+  return static_cast<int>(std::ranges::count(cluster_.members, cluster_.members[rank()].host_id, &Member::host_id));
+}
 
 void Group::join(std::span<const net::Contact> members, int rank) {
   if (members.empty() || members.size() > kMostRanks || rank < 0 || static_cast<size_t>(rank) >= members.size()) {
@@ -137,6 +155,7 @@ void Group::agree() {
 
   net::Endpoint::Lock lock = endpoint().lock();
   cluster_ = std::move(cluster);
+  roster_.set_gpu_direct(gpu_direct_peers(all, all[rank()]));
   ++generation_;
   if (neighbours > host.kernel_cores) endpoint().expect_crowding();
 }

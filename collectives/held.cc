@@ -63,7 +63,8 @@ Call Held::gathering(uint64_t block, int priority) const {
   Call call = shared_call(block, Collective::kAllGather);
   size_t element = size_of(call.shape.type);
   call.shape.op = ReduceOp::kSum;
-  call.shape.premultiplied = false;
+  call.shape.premultiplied = call.shape.on_device = false;
+  call.device = nullptr;
   call.input = static_cast<std::byte*>(call_.output) + part(block).offset * element;
   call.output = static_cast<std::byte*>(call_.output) + range(block).offset * element;
   call.priority = priority;

@@ -23,6 +23,9 @@ class Held : public ListNode<> {
   // This rank's elements of a block. Throws if there is no such block.
   Range part(uint64_t block) const;
 
+  bool on_device() const { return call_.shape.on_device; }
+
+  // The second is for host memory, until it is put on a stream.
   Call reduction(uint64_t block) const;
   Call gathering(uint64_t block, int priority) const;
   const net::Signature& signature() const { return signature_; }

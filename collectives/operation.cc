@@ -1,6 +1,8 @@
 #include "collectives/operation.h"
 
 #include "base/log.h"
+#include "collectives/device/access.h"
+#include "collectives/device/marks.h"
 #include "collectives/scheduler.h"
 #include "collectives/signature.h"
 
@@ -19,6 +21,7 @@ void Operation::prepare(const Call& call, const Cluster& cluster, int rank, unsi
   input = static_cast<const std::byte*>(call.input);
   output = static_cast<std::byte*>(call.output);
   factor = call.factor;
+  device = call.device;
   priority = call.priority;
   signature = own_signature_;
   tag = call.tag;
@@ -30,7 +33,7 @@ void Operation::prepare(const Call& call, const Cluster& cluster, int rank, unsi
   stalled_for = {};
   timeout.reset();
   observer.on_end = nullptr;
-  fenced = done = failed = false;
+  at_gate = fenced = done = failed = false;
 }
 
 void Operation::plan_anew(const Shape& wanted, const Cluster& cluster, int rank, bool rank_order) {
@@ -40,8 +43,7 @@ void Operation::plan_anew(const Shape& wanted, const Cluster& cluster, int rank,
   rank_order_ = rank_order;
   own_signature_ = signature_of(shape);
   only_block_built = false;
-  // A send is one message, which the link cuts into frames.
-  plan = is_point_to_point(shape.collective) ? Plan() : plan_call(cluster, shape, rank_order);
+  plan = is_point_to_point(shape.collective) ? plan_pair(shape) : plan_call(cluster, shape, rank_order);
   type = shape.type;
   op = shape.op;
   streaming = plan.streaming;
@@ -56,11 +58,18 @@ void Operation::build(const Cluster& cluster, int rank, uint32_t block, Schedule
   Step step;
   step.action = sends ? Action::kSend : Action::kReceive;
   step.place.space = sends ? Space::kInput : Space::kOutput;
-  step.bytes = sends ? extents.input : extents.output;
+  step.place.offset = block * plan.stride;
+  step.bytes = std::min(plan.stride, (sends ? extents.input : extents.output) - step.place.offset);
   step.peer = shape.root;
   step.tag = kPointToPointTag;
   into.steps.assign(1, step);
   into.scratch_bytes = 0;
+}
+
+bool Operation::awaits_stream() const { return device && device->start && !device->start->reached; }
+
+void Operation::pass_mark() {
+  if (mark != 0) device::marks::pass(std::exchange(mark, 0));
 }
 
 // Only its two ends know the count of an exchange, so it goes in their messages alone.

@@ -13,11 +13,13 @@ namespace sennit {
 class Group;
 class Scheduler;
 
-// No schedule of a collective uses it.
+// No schedule of a collective uses these. The second tells a sender that a receive on device buffers is ready.
 inline constexpr uint32_t kPointToPointTag = 0xffff;
+inline constexpr uint32_t kReadyToReceiveTag = 0xfffe;
 
 struct ByAge;
 struct ByUrgency;
+struct ByTurn;
 struct ByOwner;
 
 // Hears of the end of an operation that nobody will collect. `failure` is null if all went well, and `peer` is the
@@ -28,7 +30,7 @@ struct Observer {
 };
 
 // A posted call. Operations are reused, and one that gets the same call again keeps its plan and its schedule.
-class Operation final : public Task, public ListNode<ByAge>, public ListNode<ByUrgency>, public ListNode<ByOwner> {
+class Operation final : public Task, public ListNode<ByAge>, public ListNode<ByUrgency>, public ListNode<ByTurn>, public ListNode<ByOwner> {
  public:
   Group* group = nullptr;
   Scheduler* scheduler = nullptr;
@@ -60,6 +62,23 @@ class Operation final : public Task, public ListNode<ByAge>, public ListNode<ByU
   List<Block> blocks;
   Block only_block;  // of a call that has just one
   bool only_block_built = false;
+  bool at_gate = false;  // see device_scheduler.h
+
+  bool has_more() const { return next_block < plan.blocks; }
+  // What its blocks in flight count against the window.
+  uint64_t load() const { return blocks_in_flight * cost_of_block(); }
+  // `ahead` is the load of this operation and the more urgent ones.
+  bool fits_window(uint64_t ahead) const { return ahead == 0 || ahead + cost_of_block() <= plan.window_bytes; }
+
+  // How many sequence numbers a send or receive takes.
+  uint32_t sequences() const { return shape.on_device ? plan.blocks + 1 : 1; }
+
+  // Whether work in the caller's stream has yet to end.
+  bool awaits_stream() const;
+
+  // What streams that are held for its end wait for, or 0. See device/marks.h.
+  uint64_t mark = 0;
+  void pass_mark();
 
   // The watchdog's.
   uint64_t progress_seen = 0;
@@ -73,6 +92,10 @@ class Operation final : public Task, public ListNode<ByAge>, public ListNode<ByU
   bool has_ended() { return std::atomic_ref(done).load(std::memory_order_acquire); }
   void end(bool failure) {
     failed = failure;
+    if (shape.on_device) {
+      device.reset();
+      pass_mark();
+    }
     std::atomic_ref(done).store(true, std::memory_order_release);
   }
 
@@ -87,6 +110,10 @@ class Operation final : public Task, public ListNode<ByAge>, public ListNode<ByU
   void on_block_failed(const Setback& setback) override;
 
  private:
+  // A block takes at least this share of the window, which bounds the tiny operations in flight.
+  static constexpr uint64_t kMostBlocks = 64;
+
+  uint64_t cost_of_block() const { return std::max({plan.block_bytes, plan.window_bytes / kMostBlocks, uint64_t{1}}); }
   void plan_anew(const Shape& wanted, const Cluster& cluster, int rank, bool rank_order);
 
   unsigned planned_for_ = 0;  // the generation; 0 for none

@@ -89,6 +89,9 @@ struct Plan {
 // about a call always meet, and none reports success.
 Plan plan_call(const Cluster& cluster, const Shape& shape, bool rank_order = false);
 
+// For a send or receive. On host memory it is one message, which the link cuts into frames.
+Plan plan_pair(const Shape& shape);
+
 // Replaces the contents of `into`, and allocates nothing once its vectors and the calling thread's have grown.
 void build_schedule(const Cluster& cluster, const Shape& shape, const Plan& plan, int rank, uint32_t block,
                     Schedule& into);

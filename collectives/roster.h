@@ -25,6 +25,11 @@ class Roster {
   uint32_t mailbox() const { return mailbox_; }
   const net::Contact& contact(int peer) const { return contacts_[peer]; }
 
+  // The peers with which messages may go from GPU to GPU. Both ends know. Set before the group is used.
+  void set_gpu_direct(std::vector<bool> by_peer) { gpu_direct_ = std::move(by_peer); }
+  bool takes_gpu_memory(int peer) const { return any_takes_gpu_memory() && gpu_direct_[peer]; }
+  bool any_takes_gpu_memory() const { return !gpu_direct_.empty(); }
+
   bool has_used(int peer) const { return links_[peer] != nullptr; }
   net::Link& link(int peer) {
     if (!has_used(peer)) links_[peer] = engine_.endpoint().link_to(contacts_[peer].card, mailbox_);
@@ -49,6 +54,7 @@ class Roster {
   int rank_ = 0;
   std::vector<net::Contact> contacts_;
   std::vector<std::shared_ptr<net::Link>> links_;
+  std::vector<bool> gpu_direct_;  // empty if there are none
 };
 
 }  // namespace sennit

@@ -25,7 +25,7 @@ struct Step {
   Place place;
   uint64_t bytes = 0;
 
-  // kSend and kReceive. The tag is below 65535, and unique per block, peer and direction.
+  // kSend and kReceive. The tag is below 65534, and unique per block, peer and direction.
   int peer = 0;
   uint32_t tag = 0;
 

@@ -1,6 +1,6 @@
 #include "collectives/scheduler.h"
 
-#include <algorithm>
+#include "collectives/device_scheduler.h"
 
 namespace sennit {
 namespace {
@@ -8,28 +8,24 @@ namespace {
 // Past the first figure only operations with nothing in flight get a block, and past the second only the oldest.
 constexpr uint64_t kScratchTarget = uint64_t{16} << 20;
 constexpr uint64_t kScratchLimit = uint64_t{24} << 20;
-// A block takes at least this share of the window, which bounds the tiny operations in flight.
-constexpr uint64_t kMostBlocks = 64;
-
-uint64_t cost_of_block(const Operation& operation) {
-  return std::max({operation.plan.block_bytes, operation.plan.window_bytes / kMostBlocks, uint64_t{1}});
-}
-
-bool has_more(const Operation& operation) { return operation.next_block < operation.plan.blocks; }
-
-// `load` is what this operation and the more urgent ones have in flight.
-bool fits_window(const Operation& operation, uint64_t load) {
-  return load == 0 || load + cost_of_block(operation) <= operation.plan.window_bytes;
-}
 
 }  // namespace
+
+Scheduler::Scheduler(Roster& roster, const Cluster& cluster, Listener& listener)
+    : roster_(roster), cluster_(cluster), listener_(listener) {}
+
+Scheduler::~Scheduler() = default;
+
+void Scheduler::use(device::Gpu& gpu) { device_ = std::make_unique<DeviceScheduler>(*this, gpu); }
+device::Gpu* Scheduler::gpu() const { return device_ ? &device_->gpu() : nullptr; }
+bool Scheduler::draining() const { return device_ && device_->draining(); }
 
 void Scheduler::submit(Operation& operation) {
   operation.scheduler = this;
   operation.ticket = roster_.engine().next_ticket();
   if (operation.independent) {
     independent_.push_back(operation);
-    hungry_.push_back(operation);
+    operation.shape.on_device ? device_->admit(operation) : hungry_.push_back(operation);
   } else if (!in_order_.empty() && (operation.fenced || !fenced_off_.empty())) {
     fenced_off_.push_back(operation);
   } else {
@@ -40,6 +36,7 @@ void Scheduler::submit(Operation& operation) {
 
 void Scheduler::admit(Operation& operation) {
   in_order_.push_back(operation);
+  if (operation.shape.on_device) return device_->admit(operation);
   by_urgency_.insert_sorted(operation, [](const Operation& a, const Operation& b) { return a.priority > b.priority; });
 }
 
@@ -51,21 +48,21 @@ void Scheduler::open_fence() {
 
 Operation* Scheduler::next_to_start() {
   while (Operation* operation = hungry_.first()) {
-    if (has_more(*operation) && fits_window(*operation, operation->blocks_in_flight * cost_of_block(*operation))) {
-      return operation;
-    }
+    if (operation->has_more() && operation->fits_window(operation->load())) return operation;
     hungry_.pop_front();
   }
   uint64_t load = 0;
   for (Operation* operation = by_urgency_.first(); operation != nullptr; operation = by_urgency_.after(*operation)) {
-    load += operation->blocks_in_flight * cost_of_block(*operation);
-    if (!has_more(*operation)) continue;
+    load += operation->load();
+    if (!operation->has_more()) continue;
     uint64_t allowed = operation->blocks_in_flight == 0 ? kScratchLimit : kScratchTarget;
-    if (fits_window(*operation, load) && roster_.engine().scratch_bytes() < allowed) return operation;
+    if (operation->fits_window(load) && roster_.engine().scratch_bytes() < allowed) return operation;
     break;
   }
+  if (by_urgency_.empty()) return nullptr;
   Operation* oldest = in_order_.first();
-  return oldest != nullptr && oldest->blocks_in_flight == 0 ? oldest : nullptr;
+  while (oldest->shape.on_device) oldest = in_order_.after(*oldest);
+  return oldest->blocks_in_flight == 0 ? oldest : nullptr;
 }
 
 void Scheduler::fill() {
@@ -79,6 +76,7 @@ void Scheduler::fill() {
     }
   }
   filling_ = false;
+  if (device_) device_->fill();
 }
 
 void Scheduler::start_block(Operation& operation) {
@@ -98,13 +96,18 @@ void Scheduler::retire(Operation& operation, Block& block) {
   if (&block != &operation.only_block) blocks_.give_back(&block);
 }
 
+void Scheduler::finish(Operation& operation) {
+  List<Operation, ByAge>::remove(operation);
+  List<Operation, ByUrgency>::remove(operation);
+  if (!fenced_off_.empty() && in_order_.empty()) open_fence();
+  listener_.on_finished(operation);
+}
+
 void Scheduler::on_block_done(Operation& operation, Block& block) {
+  if (operation.shape.on_device) return device_->on_block_done(operation, block);
   retire(operation, block);
-  if (operation.blocks_in_flight == 0 && !has_more(operation)) {
-    List<Operation, ByAge>::remove(operation);
-    List<Operation, ByUrgency>::remove(operation);
-    if (!fenced_off_.empty() && in_order_.empty()) open_fence();
-    listener_.on_finished(operation);
+  if (operation.blocks_in_flight == 0 && !operation.has_more()) {
+    finish(operation);
   } else if (operation.independent && !operation.ListNode<ByUrgency>::linked()) {
     hungry_.push_back(operation);
   }
@@ -114,6 +117,7 @@ void Scheduler::on_block_done(Operation& operation, Block& block) {
 void Scheduler::stop() {
   for (List<Operation, ByAge>* operations : {&in_order_, &independent_, &fenced_off_}) {
     while (Operation* operation = operations->pop_front()) {
+      if (operation->shape.on_device && operations != &fenced_off_) device_->cancel(*operation);
       List<Operation, ByUrgency>::remove(*operation);
       while (Block* block = operation->blocks.first()) {
         block->cancel();

@@ -5,11 +5,14 @@
 
 namespace sennit {
 
+class DeviceScheduler;
+
 // Decides which blocks of a group's operations are in flight: by priority, then age, within a window.
 //
 // No order of priorities can deadlock, because the oldest open operation always has its lowest open block in flight,
 // whatever the window and the memory say. Some rank's is the lowest of all, and every rank that has not finished that
 // block is running it. The same rule keeps a low priority moving.
+// Operations on device buffers have a window of their own, and DeviceScheduler starts their blocks.
 class Scheduler {
  public:
   class Listener {
@@ -18,16 +21,26 @@ class Scheduler {
     virtual void on_finished(Operation& operation) = 0;
     // Must call `stop`.
     virtual void on_failed(const Operation& operation, const Setback& setback) = 0;
+    // After a `stop` that left it `draining`.
+    virtual void on_drained() = 0;
+    // The GPU may be waiting for streams that are held. Must call `stop`, and let them go.
+    virtual void on_stalled(const Error& error) = 0;
   };
 
-  Scheduler(Roster& roster, const Cluster& cluster, Listener& listener)
-      : roster_(roster), cluster_(cluster), listener_(listener) {}
+  Scheduler(Roster& roster, const Cluster& cluster, Listener& listener);
+  ~Scheduler();
+
+  // Once, before the first operation on device buffers.
+  void use(device::Gpu& gpu);
+  device::Gpu* gpu() const;
 
   // The operation may finish before this returns.
   void submit(Operation& operation);
 
   // Cancels and forgets every operation.
   void stop();
+  // Whether the GPU still has work of those.
+  bool draining() const;
 
   // Oldest first.
   const List<Operation, ByAge>& collectives() const { return in_order_; }
@@ -40,7 +53,10 @@ class Scheduler {
   void on_block_failed(Operation& operation, const Setback& setback) { listener_.on_failed(operation, setback); }
 
  private:
+  friend class DeviceScheduler;
+
   void admit(Operation& operation);
+  void finish(Operation& operation);
   void open_fence();
   void fill();
   Operation* next_to_start();
@@ -53,9 +69,10 @@ class Scheduler {
   List<Operation, ByAge> in_order_;
   List<Operation, ByAge> independent_;
   List<Operation, ByAge> fenced_off_;
-  List<Operation, ByUrgency> by_urgency_;  // those of in_order_
+  List<Operation, ByUrgency> by_urgency_;  // those of in_order_ on host memory
   List<Operation, ByUrgency> hungry_;      // independent ones that may have room for a block
   Recycler<Block> blocks_{64};
+  std::unique_ptr<DeviceScheduler> device_;
   bool filling_ = false;
 };
 

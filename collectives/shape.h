@@ -51,6 +51,7 @@ struct Shape {
   DataType type = DataType::kUint8;
   ReduceOp op = ReduceOp::kSum;
   bool premultiplied = false;  // each rank scales its input by a factor of its own first
+  bool on_device = false;      // the buffers are a GPU's
   int root = 0;
   uint64_t count = 0;            // elements; of one share for reduce-scatter and all-gather, unless `shares` is given
   std::vector<uint64_t> shares;  // uneven reduce-scatter and all-gather: elements per rank

@@ -26,9 +26,16 @@ bool has_root(Collective collective) {
   return collective >= Collective::kBroadcast && collective <= Collective::kScatter;
 }
 
-}  // namespace
+// No bit is left to say that the buffers are a GPU's, so that goes in a field that the call has no other use for.
+bool uses_root(const Fields& fields) { return fields.held != 0 || has_root(static_cast<Collective>(fields.collective)); }
 
-net::Signature signature_of(const Shape& shape) {
+net::Signature with_place(uint64_t count, Fields fields, bool on_device) {
+  if (on_device && uses_root(fields)) fields.uneven = 1;
+  if (on_device && !uses_root(fields)) fields.root = 1;
+  return {count, std::bit_cast<uint32_t>(fields)};
+}
+
+Fields fields_of(const Shape& shape) {
   Fields fields{};
   fields.collective = static_cast<uint32_t>(is_point_to_point(shape.collective) ? Collective::kSend : shape.collective);
   fields.type = static_cast<uint32_t>(shape.type);
@@ -36,14 +43,20 @@ net::Signature signature_of(const Shape& shape) {
   fields.premultiplied = shape.premultiplied ? 1 : 0;
   fields.uneven = shape.shares.empty() && shape.exchanges.empty() ? 0 : 1;
   fields.root = has_root(shape.collective) ? shape.root : 0;
-  return {shape.shares.empty() ? shape.count : digest(shape.shares), std::bit_cast<uint32_t>(fields)};
+  return fields;
+}
+
+}  // namespace
+
+net::Signature signature_of(const Shape& shape) {
+  return with_place(shape.shares.empty() ? shape.count : digest(shape.shares), fields_of(shape), shape.on_device);
 }
 
 net::Signature held_signature_of(const Shape& shape, uint64_t block_count) {
-  auto fields = std::bit_cast<Fields>(signature_of(shape).shape);
+  Fields fields = fields_of(shape);
   fields.held = 1;
   fields.root = digest({&block_count, 1}) % kMostRanks;
-  return {shape.count, std::bit_cast<uint32_t>(fields)};
+  return with_place(shape.count, fields, shape.on_device);
 }
 
 std::string describe(const net::Signature& signature) {
@@ -54,7 +67,7 @@ std::string describe(const net::Signature& signature) {
 
   std::string_view type = name_of(static_cast<DataType>(fields.type));
   std::string words(collective == Collective::kSend ? "send or receive" : name_of(collective));
-  if (fields.uneven == 0) {
+  if (fields.uneven == 0 || uses_root(fields)) {
     words += text(" of {} {}", signature.count, type);
   } else {
     words += text(" of uneven {} shares", type);
@@ -64,6 +77,7 @@ std::string describe(const net::Signature& signature) {
     words +=
         text(" ({}{})", fields.premultiplied != 0 ? "premultiplied " : "", name_of(static_cast<ReduceOp>(fields.op)));
   }
+  if ((uses_root(fields) ? fields.uneven : fields.root) != 0) words += " on device buffers";
   if (fields.held != 0) return text("held {} with block digest {:05x}", words, uint32_t{fields.root});
   return has_root(collective) ? text("{} with root {}", words, uint32_t{fields.root}) : words;
 }

@@ -32,6 +32,18 @@ std::vector<int> awaited_by(const Operation& operation) {
   return {peers.begin(), peers.end()};
 }
 
+bool awaits_stream(const Scheduler& scheduler, uint32_t sequence) {
+  const auto& open = scheduler.collectives();
+  Operation* operation = open.first();
+  while (operation != nullptr && operation->sequence != sequence) operation = open.after(*operation);
+  return operation != nullptr && operation->awaits_stream();
+}
+
+// Its ranks are all ready, and others have the window and the memory.
+bool awaits_turn(const Operation& operation) {
+  return operation.ListNode<ByTurn>::linked() && operation.blocks_in_flight == 0;
+}
+
 }  // namespace
 
 std::optional<Error> Watchdog::tick(Time now, const Scheduler& scheduler) {
@@ -63,7 +75,7 @@ Duration Watchdog::shortest_timeout(const Scheduler& scheduler) const {
 
 std::optional<Error> Watchdog::watch(Operation& operation, Duration elapsed, Duration timeout) {
   uint64_t progress = progress_of(operation);
-  bool moved = std::exchange(operation.progress_seen, progress) != progress;
+  bool moved = std::exchange(operation.progress_seen, progress) != progress || awaits_turn(operation);
   Duration before = std::exchange(operation.stalled_for, moved ? Duration() : operation.stalled_for + elapsed);
   auto passed = [&](Duration mark) { return before < mark && operation.stalled_for >= mark; };
 
@@ -100,10 +112,10 @@ void Watchdog::tell(int peer, Notice::Kind kind, int rank) {
   roster_.notify(peer, std::as_bytes(std::span(&notice, 1)));
 }
 
-void Watchdog::on_notice(const Notice& notice, uint32_t next_sequence) {
+void Watchdog::on_notice(const Notice& notice, uint32_t next_sequence, const Scheduler& scheduler) {
   if (notice.rank < 0 || notice.rank >= roster_.size() || !follow(notice.sequence, notice.value)) return;
   if (notice.kind == Notice::Kind::kRollCall) {
-    if (static_cast<int32_t>(notice.sequence - next_sequence) >= 0) {
+    if (static_cast<int32_t>(notice.sequence - next_sequence) >= 0 || awaits_stream(scheduler, notice.sequence)) {
       tell(notice.rank, Notice::Kind::kLate, roster_.rank());
     }
   } else if (late_.insert(notice.rank).second && late_.size() <= kMostNamesSpread) {
@@ -114,6 +126,10 @@ void Watchdog::on_notice(const Notice& notice, uint32_t next_sequence) {
 }
 
 std::string Watchdog::describe_stall(const Operation& operation, Duration waited) const {
+  if (operation.awaits_stream()) {
+    return text("{} has waited {:.3g} s for the work before it in rank {}'s CUDA stream", describe(operation.signature),
+                to_seconds(waited), roster_.rank());
+  }
   bool known = !operation.independent && operation.sequence == sequence_ && !late_.empty();
   std::vector<int> ranks = known ? std::vector(late_.begin(), late_.end()) : awaited_by(operation);
   return text("{} has waited {:.3g} s for {}{} (seen by rank {})", describe(operation.signature), to_seconds(waited),

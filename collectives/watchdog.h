@@ -23,7 +23,7 @@ class Watchdog {
   std::optional<Error> tick(Time now, const Scheduler& scheduler);
 
   // `next_sequence` is that of the first collective that this rank has not started.
-  void on_notice(const Notice& notice, uint32_t next_sequence);
+  void on_notice(const Notice& notice, uint32_t next_sequence, const Scheduler& scheduler);
 
  private:
   std::optional<Error> watch(Operation& operation, Duration elapsed, Duration timeout);

@@ -11,7 +11,7 @@ namespace sennit::net {
 static_assert(std::endian::native == std::endian::little, "the wire is little-endian");
 
 // Changes with any layout or meaning on the wire, schedules included.
-inline constexpr uint16_t kWireVersion = 2;
+inline constexpr uint16_t kWireVersion = 3;
 
 // A message up to this size is copied when sent, and its receive grants nothing ahead. Every rail carries it whole.
 inline constexpr size_t kSmallMessage = size_t{64} << 10;

@@ -19,6 +19,17 @@ net::LastingMemory memory_of(void* data, size_t size, int kind) {
   return {.data = static_cast<std::byte*>(data), .bytes = size, .on_gpu = kind == abi::kCudaMemory};
 }
 
+Result register_dma_buffer(void* comm, void* data, size_t size, int kind, uint64_t offset, int descriptor,
+                           void** memory) {
+  *memory = nullptr;
+  return guarded("regMrDmaBuf", [&] {
+    net::LastingMemory lasting = memory_of(data, size, kind);
+    lasting.dma_buffer = descriptor;  // with -1, NCCL's own net registers by address too
+    lasting.offset = offset;
+    *memory = from_nccl<Comm>(comm).register_memory(lasting);
+  });
+}
+
 Result deregister_memory(void* comm, void* memory) {
   if (memory == nullptr) return Result::kSuccess;
   return guarded("deregMr", [&] { from_nccl<Comm>(comm).deregister_memory(static_cast<Registration*>(memory)); });

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "collectives/device/gpu.h"
 #include "plugin/abi/common.h"
 #include "plugin/entry.h"
 #include "plugin/env.h"
@@ -9,15 +10,18 @@
 namespace sennit::plugin {
 namespace {
 
-// A handle is a contact, followed by this mark if there is none to give.
+// A handle is a contact, followed by the first mark if there is none to give.
 constexpr std::byte kCannotListen{1};
+constexpr std::byte kReducesOnGpu{2};
 static_assert(net::kContactBytes < abi::kHandleBytes);
 
 std::vector<net::Contact> contacts_of(std::span<void* const> handles) {
   std::vector<net::Contact> contacts;
   std::vector<int> failed;
+  std::vector<int> on_gpu;
   for (size_t rank = 0; rank < handles.size(); ++rank) {
     const auto* handle = static_cast<const std::byte*>(handles[rank]);
+    if (handle[net::kContactBytes] == kReducesOnGpu) on_gpu.push_back(static_cast<int>(rank));
     if (handle[net::kContactBytes] == kCannotListen) {
       failed.push_back(static_cast<int>(rank));
     } else {
@@ -28,7 +32,22 @@ std::vector<net::Contact> contacts_of(std::span<void* const> handles) {
     fail(Fault::kPeerLost, "CollNet is off, because {} (counting nodes) could not listen; the log there says why",
          name_ranks(failed));
   }
+  if (!on_gpu.empty() && on_gpu.size() != handles.size()) {
+    fail(Fault::kMismatch,
+         "CollNet is off, because only {} (counting nodes) would reduce on the GPU; all hosts need the same "
+         "SENNIT_COLLNET_REDUCE, and for gpu they need GPUDirect",
+         name_ranks(on_gpu));
+  }
   return contacts;
+}
+
+// Once NCCL's kernel spins, any call that loads or allocates can deadlock against it.
+GpuSeat take_seat(Engine& engine, int pointer_kinds) {
+  cuda::Context context = nullptr;
+  cuda::driver().cuCtxGetCurrent(&context);
+  if (context == nullptr) fail(Fault::kSystem, "NCCL's proxy thread has no CUDA context; use SENNIT_COLLNET_REDUCE=cpu");
+  device::Gpu& gpu = engine.gpu(context);
+  return {&gpu, gpu.reserve(), pointer_kinds};
 }
 
 }  // namespace
@@ -65,6 +84,10 @@ CollNetListener* CollNetSession::listen(int device, std::span<std::byte> handle)
     std::shared_ptr<Engine> engine = engine_of(device, traffic_class());
     auto group = std::make_unique<Group>(engine);
     net::encode_contact(group->contact(), handle.first(net::kContactBytes));
+    if (runtime()->offer().reduces_on_gpu()) {
+      listener->seat = take_seat(*engine, runtime()->device(device).pointer_kinds);
+      handle[net::kContactBytes] = kReducesOnGpu;
+    }
     listener->group = std::move(group);
     listener->endpoint = &engine->endpoint();
   } catch (...) {
@@ -81,10 +104,12 @@ Member* CollNetSession::connect(CollNetListener& listener, std::span<void* const
 
   // Whatever can fail here alone comes before the join, which ends in an agreement.
   Group& group = *owned;
+  device::Gpu* gpu = listener.seat.gpu;
   Member* member =
-      adopt(std::make_unique<Member>(std::move(owned), *listener.endpoint, priority_of(traffic_class()), used_));
+      adopt(std::make_unique<Member>(std::move(owned), *listener.endpoint, priority_of(traffic_class()), used_, std::move(listener.seat)));
   try {
     group.join(contacts, rank);
+    if (gpu != nullptr) group.use_gpu(gpu->context());
   } catch (...) {
     close(member);
     throw;

@@ -11,6 +11,7 @@ namespace sennit::plugin {
 struct CollNetListener final : Resource {
   std::unique_ptr<Group> group;       // null if listening failed, and after `connect`
   net::Endpoint* endpoint = nullptr;  // the group's
+  GpuSeat seat;
 };
 
 // A failed init is how every release of NCCL lets a plugin go without its CollNet, and it leaves no context behind.

@@ -17,13 +17,15 @@ std::pair<DataType, ReduceOp> checked_reduction(abi::TypeNumber type, abi::OpNum
   return {static_cast<DataType>(type), static_cast<ReduceOp>(op)};
 }
 
+Operand operand_of(void* data, void* memory) { return {data, static_cast<const Registration*>(memory)}; }
+
 // NCCL passes every window in one part.
 template <int V>
-void* address_of(const Window& window, int count, const abi::Part<V>* parts) {
+Operand operand_of(const Window& window, int count, const abi::Part<V>* parts) {
   if (count != 1 || parts[0].size != window.bytes) {
     fail(Fault::kInvalidArgument, "a window of {} bytes must come as one part of that size", window.bytes);
   }
-  return parts[0].address;
+  return operand_of(parts[0].address, parts[0].memory);
 }
 
 Result init(void** context, uint64_t communicator, abi::Logger logger) {
@@ -71,37 +73,37 @@ Result reduce_support(abi::TypeNumber type, abi::OpNumber op, int* supported) {
 
 template <class Length>
 Result iallreduce(void* comm, void* send, void* receive, Length count, abi::TypeNumber type_number,
-                  abi::OpNumber op_number, void* /*send_memory*/, void* /*receive_memory*/, void** request) {
+                  abi::OpNumber op_number, void* send_memory, void* receive_memory, void** request) {
   *request = nullptr;
   return guarded("iallreduce", [&] {
     auto [type, op] = checked_reduction(type_number, op_number);
-    *request = from_nccl<Member>(comm).all_reduce(send, receive, checked_length(count), type, op);
+    *request = from_nccl<Member>(comm).all_reduce(operand_of(send, send_memory), operand_of(receive, receive_memory), checked_length(count), type, op);
   });
 }
 
 template <int V>
 Result iallgather(void* comm, void* send, int count, abi::Part<V>* parts, size_t bytes_per_rank, size_t window_offset,
-                  size_t window_bytes, void* /*send_memory*/, void** request) {
+                  size_t window_bytes, void* send_memory, void** request) {
   *request = nullptr;
   return guarded("iallgather", [&] {
     Window window{bytes_per_rank, window_offset, window_bytes};
-    *request = from_nccl<Member>(comm).all_gather(send, address_of(window, count, parts), window);
+    *request = from_nccl<Member>(comm).all_gather(operand_of(send, send_memory), operand_of(window, count, parts), window);
   });
 }
 
 template <int V>
 Result ireducescatter(void* comm, int count, abi::Part<V>* parts, void* receive, size_t bytes_per_rank,
                       size_t window_offset, size_t window_bytes, abi::TypeNumber type_number, abi::OpNumber op_number,
-                      void* /*receive_memory*/, void** request) {
+                      void* receive_memory, void** request) {
   *request = nullptr;
   return guarded("ireducescatter", [&] {
     auto [type, op] = checked_reduction(type_number, op_number);
     Window window{bytes_per_rank, window_offset, window_bytes};
-    *request = from_nccl<Member>(comm).reduce_scatter(address_of(window, count, parts), receive, window, type, op);
+    *request = from_nccl<Member>(comm).reduce_scatter(operand_of(window, count, parts), operand_of(receive, receive_memory), window, type, op);
   });
 }
 
-// Host memory needs no flush, which a null request says.
+// A call ends only when the GPU can see its result, so there is nothing to flush, which a null request says.
 Result iflush(void* /*comm*/, void* /*data*/, int /*size*/, void* /*memory*/, void** request) {
   *request = nullptr;
   return Result::kSuccess;
@@ -117,7 +119,7 @@ constexpr abi::CollNetTable<V> collnet_table() {
           .connect = connect,
           .reduce_support = reduce_support,
           .register_memory = register_memory,
-          .register_dma_buffer = nullptr,
+          .register_dma_buffer = register_dma_buffer,
           .deregister_memory = deregister_memory,
           .iallreduce = iallreduce,
           .iallgather = &iallgather<V>,

@@ -36,6 +36,9 @@ struct Registration {
   std::shared_ptr<net::Pinned> pinned;  // may be null for host memory
 };
 
+// Throws if the registration is of GPU memory, and does not hold all of these bytes. It may be null.
+void require_registered(const void* data, size_t size, const Registration* registration);
+
 class Request {
  public:
   // Drives progress. Once this has given the size in bytes, the request is gone. Throws if the request has failed.
@@ -58,6 +61,8 @@ class Comm : public Resource {
 
  private:
   virtual net::Endpoint& endpoint() const = 0;
+  // Throws if the comm cannot use this host memory.
+  virtual void require_usable(const void* /*data*/) const {}
   // On return, nothing that depends on this registration uses its memory.
   virtual void stop_using(const Registration& registered) = 0;
 

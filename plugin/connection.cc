@@ -23,12 +23,6 @@ struct Greeting {
   uint32_t takes_gpu_memory = 0;
 };
 
-// Host memory can be pinned or copied when it is used. GPU memory cannot, and the CPU would fault on it.
-void require_registered(const void* data, size_t size, const Registration* registration) {
-  if (registration == nullptr || !registration->on_gpu || registration->region.bytes_from(data) >= size) return;
-  fail(Fault::kInvalidArgument, "{} bytes of GPU memory at {} are not within their registration", size, data);
-}
-
 }  // namespace
 
 template <class M, class W>

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "net/pinned.h"
+#include "net/topology/gpu_direct.h"
 
 namespace sennit::plugin {
 namespace {
@@ -17,8 +18,7 @@ int speed_or_guess(int mbps) { return mbps > 0 ? mbps : kUnknownSpeedMbps; }
 std::string name_of(size_t index) { return text("sennit{}", index); }
 
 bool user_turned_gpu_direct_off(const Lookup& lookup) {
-  std::string_view level = value_of(lookup, "NCCL_NET_GDR_LEVEL");
-  return level == "LOC" || (level.starts_with('0') && !switched_on(lookup, "NCCL_NET_GDR_LEVEL", true));
+  return !net::gpu_direct_reach(value_of(lookup, "NCCL_NET_GDR_LEVEL"));
 }
 
 // Either kind gives GPUDirect. NCCL prefers dma-buf where the CUDA driver has it, and else relies on kCudaMemory.
@@ -82,10 +82,16 @@ std::vector<Device> dividing_nics(const net::Host& host, int count) {
 
 }  // namespace
 
-Offer choose_offer(std::span<const net::RdmaPort> ports, CollNetChoice collnet, const Lookup& lookup) {
+Offer choose_offer(std::span<const net::RdmaPort> ports, CollNetChoice collnet, CollNetReduce reduce, const Lookup& lookup) {
   bool possible = std::ranges::any_of(ports, &net::RdmaPort::takes_gpu_memory) && !user_turned_gpu_direct_off(lookup);
   if (collnet == CollNetChoice::kOff) {
     return {.gpu_direct = possible, .collnet = false, .reason = "CollNet is left out, because SENNIT_COLLNET=off"};
+  }
+  if (reduce == CollNetReduce::kGpu) {
+    return {.gpu_direct = possible,
+            .reason = possible ? "CollNet reduces on the GPU, because SENNIT_COLLNET_REDUCE=gpu"
+                               : "CollNet reduces on the CPU in spite of SENNIT_COLLNET_REDUCE=gpu, because NCCL gives "
+                                 "it GPU buffers only with GPUDirect"};
   }
   if (!possible) return {};
   if (collnet == CollNetChoice::kOn) {
@@ -98,7 +104,7 @@ Offer choose_offer(std::span<const net::RdmaPort> ports, CollNetChoice collnet, 
 }
 
 std::vector<Device> list_devices(const net::Host& host, const Settings& settings, const Lookup& lookup) {
-  if (choose_offer(host.rdma_ports, settings.collnet, lookup).gpu_direct) return one_for_each(host.rdma_ports);
+  if (choose_offer(host.rdma_ports, settings.collnet, settings.collnet_reduce, lookup).gpu_direct) return one_for_each(host.rdma_ports);
   return (host.rdma_ports.empty() ? dividing_nics : dividing_ports)(host, settings.nccl_devices);
 }
 

@@ -12,20 +12,22 @@
 // What NCCL is shown. Pure functions.
 namespace sennit::plugin {
 
-// NCCL takes a device's kinds of memory from CollNet, and sennit's reduces in host memory. So a host gets one or the
-// other.
+// NCCL takes a device's kinds of memory from CollNet. So a host gets GPUDirect or CollNet, unless that reduces on the
+// GPU.
 struct Offer {
   bool gpu_direct = false;
   bool collnet = true;
   bool gives_up_gpu_direct = false;
   std::string reason{};  // a sentence for the log; empty where there was nothing to choose
 
+  bool reduces_on_gpu() const { return gpu_direct && collnet; }
+
   // Whether it leaves out a CollNet that NCCL_COLLNET_ENABLE asks for, or gives up GPUDirect for one that is not
   // enabled.
   bool contradicts(bool collnet_enabled) const { return collnet_enabled ? !collnet : gives_up_gpu_direct; }
 };
 
-Offer choose_offer(std::span<const net::RdmaPort> ports, CollNetChoice collnet, const Lookup& lookup);
+Offer choose_offer(std::span<const net::RdmaPort> ports, CollNetChoice collnet, CollNetReduce reduce, const Lookup& lookup);
 
 struct Device {
   std::string name;      // never a real interface's, or NCCL would merge the two

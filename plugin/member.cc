@@ -3,7 +3,19 @@
 #include <algorithm>
 #include <climits>
 
+#include "collectives/device/gpu.h"
+
 namespace sennit::plugin {
+namespace {
+
+device::Memory memory_of(const Operand& operand, size_t bytes) {
+  if (bytes == 0) return {};
+  if (operand.registration == nullptr) fail(Fault::kInvalidArgument, "a buffer came without its memory handle");
+  require_registered(operand.data, bytes, operand.registration);
+  return {!operand.registration->on_gpu, operand.registration->pinned};
+}
+
+}  // namespace
 
 void shares_of(const Window& window, int ranks, size_t element_bytes, std::vector<uint64_t>& into) {
   size_t total = 0;
@@ -21,12 +33,20 @@ void shares_of(const Window& window, int ranks, size_t element_bytes, std::vecto
   for (size_t rank = 0; rank < into.size(); ++rank) into[rank] = (edge(rank + 1) - edge(rank)) / element_bytes;
 }
 
-Member::Member(std::unique_ptr<Group> group, net::Endpoint& endpoint, int priority, std::atomic<bool>& used)
-    : Comm(abi::kHostMemory), group_(std::move(group)), endpoint_(endpoint), used_(used) {
+Member::Member(std::unique_ptr<Group> group, net::Endpoint& endpoint, int priority, std::atomic<bool>& used, GpuSeat seat)
+    : Comm(seat.pointer_kinds), seat_(std::move(seat)), group_(std::move(group)), endpoint_(endpoint), used_(used) {
   call_.priority = priority;
+  // Even for host buffers, because NCCL chooses the memory for each head and direction, and all need one plan.
+  call_.shape.on_device = seat_.gpu != nullptr;
 }
 
-Request* Member::all_reduce(const void* input, void* output, size_t count, DataType type, ReduceOp op) {
+void Member::require_usable(const void* data) const {
+  if (seat_.gpu == nullptr) return;
+  cuda::ContextScope scope(seat_.gpu->context());
+  device::require_mapped(data);
+}
+
+Request* Member::all_reduce(Operand input, Operand output, size_t count, DataType type, ReduceOp op) {
   if (count > INT_MAX / size_of(type)) {
     fail(Fault::kInvalidArgument, "{} elements of {} are more than test can report", count, name_of(type));
   }
@@ -35,14 +55,14 @@ Request* Member::all_reduce(const void* input, void* output, size_t count, DataT
   return post(input, count * size_of(type), output, count * size_of(type));
 }
 
-Request* Member::all_gather(const void* share, void* whole, const Window& window) {
+Request* Member::all_gather(Operand share, Operand whole, const Window& window) {
   std::scoped_lock lock(mutex_);
   Shape& shape = begin_call(Collective::kAllGather, DataType::kUint8, ReduceOp::kSum);
   shares_of(window, group_->size(), 1, shape.shares);
   return post(share, shape.shares[group_->rank()], whole, window.bytes);
 }
 
-Request* Member::reduce_scatter(const void* whole, void* share, const Window& window, DataType type, ReduceOp op) {
+Request* Member::reduce_scatter(Operand whole, Operand share, const Window& window, DataType type, ReduceOp op) {
   std::scoped_lock lock(mutex_);
   Shape& shape = begin_call(Collective::kReduceScatter, type, op);
   shares_of(window, group_->size(), size_of(type), shape.shares);
@@ -59,18 +79,23 @@ Shape& Member::begin_call(Collective collective, DataType type, ReduceOp op) {
   return shape;
 }
 
-Request* Member::post(const void* input, size_t input_bytes, void* output, size_t output_bytes) {
+Request* Member::post(Operand input, size_t input_bytes, Operand output, size_t output_bytes) {
   if (free_.empty()) {
     free_.push_back(&slots_.emplace_back());
     used_ = true;
   }
   Slot& slot = *free_.back();
-  call_.input = input_bytes != 0 ? input : nullptr;
-  call_.output = output_bytes != 0 ? output : nullptr;
+  call_.input = input_bytes != 0 ? input.data : nullptr;
+  call_.output = output_bytes != 0 ? output.data : nullptr;
+  // The call must not keep a registration alive.
+  std::unique_ptr<Call, void (*)(Call*)> forget(&call_, [](Call* call) { call->device = nullptr; });
+  if (seat_.gpu != nullptr) {
+    call_.device = std::make_shared<device::Access>(nullptr, memory_of(input, input_bytes), memory_of(output, output_bytes));
+  }
   slot.operation = group_->post(call_);
   slot.member = this;
-  slot.input = Region::of(input, input_bytes);
-  slot.output = Region::of(output, output_bytes);
+  slot.input = Region::of(input.data, input_bytes);
+  slot.output = Region::of(output.data, output_bytes);
   free_.pop_back();
   return &slot;
 }

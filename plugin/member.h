@@ -20,18 +20,31 @@ struct Window {
 // How many elements of the window each member owns. Throws if it leaves the vector or cuts an element.
 void shares_of(const Window& window, int ranks, size_t element_bytes, std::vector<uint64_t>& into);
 
+// One side of a call, with the handle that NCCL passes for it.
+struct Operand {
+  void* data = nullptr;
+  const Registration* registration = nullptr;
+};
+
+// What a member that reduces on the GPU has loaded and set aside before it joins.
+struct GpuSeat {
+  device::Gpu* gpu = nullptr;  // null for one that reduces on the CPU
+  std::shared_ptr<void> reservation;
+  int pointer_kinds = abi::kHostMemory;
+};
+
 // One head's membership of a CollNet group. Every call is posted at once, and the engine pipelines those in flight.
 // Thread-safe.
 class Member final : public Comm {
  public:
   // The endpoint is the group's. `used` is set by the first call, and must outlive the member.
-  Member(std::unique_ptr<Group> group, net::Endpoint& endpoint, int priority, std::atomic<bool>& used);
+  Member(std::unique_ptr<Group> group, net::Endpoint& endpoint, int priority, std::atomic<bool>& used, GpuSeat seat);
 
-  Request* all_reduce(const void* input, void* output, size_t count, DataType type, ReduceOp op);
+  Request* all_reduce(Operand input, Operand output, size_t count, DataType type, ReduceOp op);
 
   // `share` points at this member's part of the window, and is ignored if that is empty.
-  Request* all_gather(const void* share, void* whole, const Window& window);
-  Request* reduce_scatter(const void* whole, void* share, const Window& window, DataType type, ReduceOp op);
+  Request* all_gather(Operand share, Operand whole, const Window& window);
+  Request* reduce_scatter(Operand whole, Operand share, const Window& window, DataType type, ReduceOp op);
 
  private:
   struct Slot final : Request {
@@ -46,11 +59,13 @@ class Member final : public Comm {
 
   // Both need `mutex_`.
   Shape& begin_call(Collective collective, DataType type, ReduceOp op);
-  Request* post(const void* input, size_t input_bytes, void* output, size_t output_bytes);
+  Request* post(Operand input, size_t input_bytes, Operand output, size_t output_bytes);
 
   net::Endpoint& endpoint() const override { return endpoint_; }
+  void require_usable(const void* data) const override;
   void stop_using(const Registration& registered) override;
 
+  const GpuSeat seat_;
   const std::unique_ptr<Group> group_;
   net::Endpoint& endpoint_;
   std::atomic<bool>& used_;

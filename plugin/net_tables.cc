@@ -75,17 +75,6 @@ Result accept(void* listener, void** receiver) {
 
 Result accept(void* listener, void** receiver, abi::OffloadHandle** /*offload*/) { return accept(listener, receiver); }
 
-Result register_dma_buffer(void* comm, void* data, size_t size, int kind, uint64_t offset, int descriptor,
-                           void** memory) {
-  *memory = nullptr;
-  return guarded("regMrDmaBuf", [&] {
-    net::LastingMemory lasting = memory_of(data, size, kind);
-    lasting.dma_buffer = descriptor;  // with -1, NCCL's own net registers by address too
-    lasting.offset = offset;
-    *memory = from_nccl<Comm>(comm).register_memory(lasting);
-  });
-}
-
 // Tags choose among the buffers of one receive, and a receive has only one.
 template <class Length>
 Result isend(void* sender, void* data, Length size, int /*tag*/, void* memory, void** request) {

@@ -41,8 +41,9 @@ NcclView check_nccl(const plugin::RdmaSite& site, const Settings& settings, Find
     findings.push_back({Level::kWarning, "NCCL", *reason});
     return {.sennit_is_net = false};
   }
-  plugin::Offer offer = plugin::choose_offer(site.ports, settings.collnet, environment);
+  plugin::Offer offer = plugin::choose_offer(site.ports, settings.collnet, settings.collnet_reduce, environment);
   int devices = offer.collnet ? settings.nccl_devices : 0;
+  if (offer.reduces_on_gpu()) devices = static_cast<int>(site.ports.size());
   findings.push_back(examine_gpu_direct(site, offer));
   findings.push_back(examine_collnet(offer, devices));
   return {.has_rdma = !site.ports.empty(), .gpu_direct = offer.gpu_direct, .collnet_devices = devices};

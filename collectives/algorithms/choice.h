@@ -22,6 +22,7 @@ struct Problem {
   uint64_t length = 0;  // the bytes to cut: of the buffer, or of the largest share
   uint64_t total = 0;   // of the buffer, or of all shares
   bool empty = false;
+  bool staged = false;  // cut it for a GPU, in place of as host memory is
 };
 
 // Offers every algorithm that the collective has within `choice`, as a plan that is not cut yet.

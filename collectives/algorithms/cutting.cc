@@ -62,12 +62,22 @@ Needs needs_of(const Problem& problem, const Plan& plan) {
   }
 }
 
+// As large as still fills the pipeline. The length of an uneven all-to-all is each rank's own.
+uint64_t device_message(const Problem& problem, const Plan& plan) {
+  if (!problem.shape.exchanges.empty()) return kMostDeviceMessage;
+  uint64_t pieces = problem.has_shares() ? 1 : plan.owners;
+  return std::clamp(problem.length / (pieces * kDeviceWindowBlocks), kLeastDeviceMessage, kMostDeviceMessage);
+}
+
 // The largest piece, or 0 if not even one element fits a message.
 uint64_t largest_piece(const Problem& problem, const Plan& plan) {
   const Cluster& cluster = problem.cluster;
   uint64_t usual = problem.ranks == 1 ? kLocalBlockBytes : slowest_link(cluster.layout).message_bytes;
+  if (problem.staged) usual = device_message(problem, plan);
   uint64_t message = std::max(cluster.block_size != 0 ? cluster.block_size : usual, problem.element_bytes);
   Needs needs = needs_of(problem, plan);
+  // All that a block moves may have to be staged.
+  if (problem.staged) needs.scratch = std::max<uint64_t>(needs.scratch, problem.has_shares() ? problem.ranks : plan.owners);
   uint64_t piece = message / needs.message;
   if (needs.scratch > 0) piece = std::min(piece, std::max(kScratchBytes / needs.scratch, problem.element_bytes));
   return piece - piece % cutting_unit(piece, problem.element_bytes);

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "collectives/algorithms/choice.h"
+#include "collectives/algorithms/team.h"
 #include "collectives/algorithms/tuning.h"
 
 namespace sennit {
@@ -57,6 +58,15 @@ std::optional<Plan> cheapest(const Problem& problem, AlgorithmChoice choice, boo
   return contest.best;
 }
 
+// The algorithm stays that of host memory, and so do the cuts where they could change the order of addition.
+void adapt_to_device(Problem problem, Plan& plan) {
+  const Shape& shape = problem.shape;
+  problem.staged = keeps_rank_order(plan.algorithm) || !reduces(shape.collective) || !is_float(shape.type);
+  if (Plan larger = plan; problem.staged && cut(problem, larger)) plan = larger;
+  plan.streaming = false;
+  plan.window_bytes = std::max(kDeviceWindowBytes, kDeviceWindowBlocks * plan.block_bytes);
+}
+
 }  // namespace
 }  // namespace algorithms
 
@@ -72,7 +82,19 @@ Plan plan_call(const Cluster& cluster, const Shape& shape, bool rank_order) {
          "this {} of {} bytes needs more than 2^32 blocks; raise SENNIT_BLOCK_SIZE, or divide it into several calls",
          name_of(shape.collective), problem.total);
   }
+  if (shape.on_device) algorithms::adapt_to_device(problem, *plan);
   return *plan;
+}
+
+Plan plan_pair(const Shape& shape) {
+  Plan plan;
+  plan.stride = shape.count * size_of(shape.type);
+  if (!shape.on_device) return plan;
+  // A call's device memory has been checked, so the count of blocks fits.
+  plan.blocks = static_cast<uint32_t>(std::max<uint64_t>(algorithms::divide_up(plan.stride, algorithms::kMostDeviceMessage), 1));
+  plan.block_bytes = plan.stride = std::min(plan.stride, algorithms::kMostDeviceMessage);
+  plan.window_bytes = algorithms::kDeviceWindowBytes;
+  return plan;
 }
 
 std::string describe(const Plan& plan) {

@@ -48,6 +48,12 @@ constexpr uint64_t kMostBlocksInWindow = 64;
 constexpr uint64_t kLocalBlockBytes = 1 * kMiB;  // with one rank
 constexpr uint64_t kStreamingBytes = 1 * kMiB;   // of output
 
+// On device buffers, where a block costs several launches and passes through more stages.
+constexpr uint64_t kLeastDeviceMessage = 256 * kKiB;
+constexpr uint64_t kMostDeviceMessage = 1 * kMiB;
+constexpr uint64_t kDeviceWindowBlocks = 4;
+constexpr uint64_t kDeviceWindowBytes = 8 * kMiB;
+
 constexpr const LinkTuning& tuning_of(LinkKind kind) { return kLinks.at(static_cast<size_t>(kind)); }
 
 // The link that sets the size of messages and of the window.

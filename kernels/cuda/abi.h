@@ -31,6 +31,7 @@ inline constexpr Result kNoBinaryForGpu = 209;  // CUDA_ERROR_NO_BINARY_FOR_GPU
 inline constexpr Result kUnsupportedPtx = 222;  // CUDA_ERROR_UNSUPPORTED_PTX_VERSION
 inline constexpr Result kNotReady = 600;        // CUDA_ERROR_NOT_READY
 inline constexpr Result kNotSupported = 801;    // CUDA_ERROR_NOT_SUPPORTED
+inline constexpr Result kCaptureImplicit = 906;  // CUDA_ERROR_STREAM_CAPTURE_IMPLICIT
 
 // Attributes of a device.
 inline constexpr int kMultiprocessors = 16;     // CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
@@ -72,6 +73,7 @@ inline constexpr int kCaptureRelaxed = 2;          // CU_STREAM_CAPTURE_MODE_REL
 inline constexpr int kDmaBufferHandle = 1;         // CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD
 inline constexpr int kFlushCurrentContext = 0;     // CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX
 inline constexpr int kFlushToOwner = 100;          // CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER
+inline constexpr int kOrderedForOwner = 100;  // CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER
 
 // Calls F(symbol, parameters...) for each function. All return a Result.
 // clang-format off

@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <cerrno>
+#include <cstdlib>
 
 namespace sennit::net {
 namespace {
@@ -35,6 +37,18 @@ bool knows_dma_buffers(ibv_context* context) {
 GpuDirect probe_gpu_direct(ibv_context* context) {
   if (!has_gpu_driver()) return {};
   return {has_peer_memory_module(), knows_dma_buffers(context)};
+}
+
+std::optional<Distance> gpu_direct_reach(std::string_view level) {
+  // By NCCL's old numbers.
+  constexpr std::array<std::string_view, 5> kNames = {"LOC", "PIX", "PXB", "PHB", "SYS"};
+  constexpr std::array<std::optional<Distance>, 5> kReaches = {std::nullopt, Distance::kOneSwitch, Distance::kSwitches,
+                                                               Distance::kHostBridge, Distance::kOtherPackage};
+  if (!level.empty() && std::isdigit(static_cast<unsigned char>(level.front())) != 0) {
+    return kReaches[std::min<uint64_t>(std::strtoull(std::string(level).c_str(), nullptr, 0), kReaches.size() - 1)];
+  }
+  const auto* name = std::ranges::find(kNames, level);
+  return name != kNames.end() ? kReaches[name - kNames.begin()] : Distance::kSwitches;
 }
 
 }  // namespace sennit::net

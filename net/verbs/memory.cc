@@ -43,7 +43,9 @@ std::shared_ptr<Pinned> Memory::pin_lasting(const LastingMemory& memory) {
 }
 
 std::shared_ptr<Pinned> Memory::pin(const std::byte* data, size_t bytes) {
-  if (std::shared_ptr<Lasting> lasting = find_lasting(data, bytes)) return {lasting, &lasting->registration};
+  // GPU memory is always named, and its addresses may have gone to host memory since it was freed.
+  std::shared_ptr<Lasting> lasting = find_lasting(data, bytes);
+  if (lasting && !lasting->registration.on_gpu()) return {lasting, &lasting->registration};
   return cache_.find_or_add(data, bytes);
 }
 

@@ -137,19 +137,20 @@ void Trial::expect_reduction(uint64_t input_offset, uint64_t count) {
   kernels::reduce({case_.type, case_.op, static_cast<uint32_t>(size_)}, parts, count, &expected_[output_at_]);
 }
 
-sennit_status Trial::start(sennit_request** request) {
+sennit_status Trial::start(sennit_request** request, std::byte* copy) {
+  std::byte* base = copy != nullptr ? copy : memory_.data();
   auto op = static_cast<sennit_op>(case_.op);
-  if (!case_.premultiplied) return call(op, request);
+  if (!case_.premultiplied) return call(base, op, request);
   uint64_t factor = factor_of(rank_);
   must(sennit_op_create_premul_sum(group_, &factor, static_cast<sennit_type>(case_.type), &op));
-  sennit_status status = call(op, request);
+  sennit_status status = call(base, op, request);
   must(sennit_op_destroy(group_, op));
   return status;
 }
 
-sennit_status Trial::call(sennit_op op, sennit_request** request) {
-  const void* in = input();
-  void* out = output();
+sennit_status Trial::call(std::byte* base, sennit_op op, sennit_request** request) {
+  const void* in = has_input_ ? base + input_at_ : nullptr;
+  void* out = has_output_ ? base + output_at_ : nullptr;
   auto type = static_cast<sennit_type>(case_.type);
   uint64_t count = case_.count;
   int priority = case_.priority;
@@ -167,12 +168,12 @@ sennit_status Trial::call(sennit_op op, sennit_request** request) {
     case kGather: return sennit_gather(group_, in, out, count, type, case_.root, priority, request);
     case kScatter: return sennit_scatter(group_, in, out, count, type, case_.root, priority, request);
     case kAllToAll: return sennit_all_to_all(group_, in, out, count, type, priority, request);
-    case kAllToAllV: return call_all_to_all_v(request);
+    case kAllToAllV: return call_all_to_all_v(in, out, request);
   }
   give_up("no such kind");
 }
 
-sennit_status Trial::call_all_to_all_v(sennit_request** request) {
+sennit_status Trial::call_all_to_all_v(const void* in, void* out, sennit_request** request) {
   std::vector<uint64_t> input_counts, input_offsets, output_counts, output_offsets;
   for (int peer = 0; peer < size_; ++peer) {
     input_counts.push_back(traded(rank_, peer));
@@ -180,7 +181,7 @@ sennit_status Trial::call_all_to_all_v(sennit_request** request) {
     output_counts.push_back(traded(peer, rank_));
     output_offsets.push_back(trade_offset(rank_, peer, false));
   }
-  return sennit_all_to_all_v(group_, input(), input_counts.data(), input_offsets.data(), output(), output_counts.data(),
+  return sennit_all_to_all_v(group_, in, input_counts.data(), input_offsets.data(), out, output_counts.data(),
                              output_offsets.data(), static_cast<sennit_type>(case_.type), case_.priority, request);
 }
 

@@ -48,7 +48,9 @@ class Trial {
  public:
   Trial(sennit_group* group, const Case& what);
 
-  sennit_status start(sennit_request** request);
+  // With `copy`, the call works on that copy of the memory.
+  sennit_status start(sennit_request** request, std::byte* copy = nullptr);
+  Bytes& memory() { return memory_; }
 
   // Gives up unless the output is right and every other byte is as it was.
   void check() const;
@@ -76,8 +78,8 @@ class Trial {
   void work_out_result();
   void expect_copy(int from, uint64_t input_offset, uint64_t output_offset, uint64_t count);
   void expect_reduction(uint64_t input_offset, uint64_t count);
-  sennit_status call(sennit_op op, sennit_request** request);
-  sennit_status call_all_to_all_v(sennit_request** request);
+  sennit_status call(std::byte* base, sennit_op op, sennit_request** request);
+  sennit_status call_all_to_all_v(const void* in, void* out, sennit_request** request);
 
   sennit_group* group_;
   Case case_;
