@@ -15,14 +15,6 @@ using kernels::reject;
 // Far beyond any GPU's memory. It keeps a launch's tiles within 32 bits, and its offsets from wrapping.
 constexpr uint64_t kMostBytes = uint64_t{1} << 43;
 
-// The kernels' classes, in the order of their names.
-template <class... Kernels>
-struct List {
-  template <class Next>
-  List<Kernels..., Next> operator+(List<Next>) const;
-};
-#define SENNIT_CLASS(symbol, ...) +List<__VA_ARGS__>()
-using Catalog = decltype(List<>() SENNIT_CUDA_KERNELS(SENNIT_CLASS));
 #define SENNIT_NAME(symbol, ...) #symbol,
 constexpr std::array kNames = {SENNIT_CUDA_KERNELS(SENNIT_NAME)};
 
@@ -42,12 +34,6 @@ struct Choices {
   uint8_t copy_many = 0;
   uint8_t fill_table = 0;
 
-  template <class... Kernels>
-  constexpr explicit Choices(List<Kernels...> /*catalog*/) {
-    uint8_t kernel = 0;
-    (add(Kernels(), kernel++), ...);
-  }
-
   template <DataType kType, ReduceOp kOp>
   constexpr void add(Reduce<kType, kOp> code, uint8_t kernel) {
     reduce[static_cast<int>(kType)][static_cast<int>(kOp)] = {kernel, code.kAlignedDepth, code.kShiftedDepth};
@@ -58,8 +44,14 @@ struct Choices {
   }
   constexpr void add(CopyMany /*code*/, uint8_t kernel) { copy_many = kernel; }
   constexpr void add(FillTable /*code*/, uint8_t kernel) { fill_table = kernel; }
+
+  constexpr Choices() {
+    uint8_t kernel = 0;
+#define SENNIT_ADD(symbol, ...) add(__VA_ARGS__(), kernel++);
+    SENNIT_CUDA_KERNELS(SENNIT_ADD)
+  }
 };
-constexpr Choices kChoices{Catalog()};
+constexpr Choices kChoices;
 
 bool is_signed_integer(DataType type) {
   return type == DataType::kInt8 || type == DataType::kInt32 || type == DataType::kInt64;

@@ -16,6 +16,21 @@ constexpr std::string_view kUsage =
     "  --quick     every kernel on a few small buffers of exact size, for compute-sanitizer\n"
     "  --no-huge   without the lengths past 2^32, which need 13 GiB";
 
+struct Options {
+  bool quick = false;
+  bool huge = true;
+};
+
+Options parse_options(std::span<char*> words) {
+  Options options;
+  for (const std::string_view flag : words) {
+    if (flag != "--quick" && flag != "--no-huge") fail(Fault::kInvalidArgument, "unknown flag '{}'", printable(flag));
+    options.quick = options.quick || flag == "--quick";
+    options.huge = false;
+  }
+  return options;
+}
+
 class GpuRig final : public Rig {
  public:
   // Unless buffers must be of `exact` size, they have guards and are cut from an arena: the driver is slow to allocate.
@@ -91,16 +106,16 @@ void check_huge(GpuRig& rig) {
   print_line("ok LongRanges");
 }
 
-void check_all(const Gpu& gpu, bool quick, bool huge) {
-  GpuRig rig(gpu.context, quick);
+void check_all(const Gpu& gpu, Options options) {
+  GpuRig rig(gpu.context, options.quick);
   for (const Check& check : all_checks()) {
-    if (quick && !check.quick) continue;
+    if (options.quick && !check.quick) continue;
     check.run(rig);
     print_line(text("ok {}", check.name));
   }
   check_shared_table(rig, gpu.context);
   print_line("ok SharedTable");
-  if (huge && !quick) check_huge(rig);
+  if (options.huge) check_huge(rig);
   print_line(text("passed {} checks on {}", rig.comparisons, gpu.name));
 }
 
@@ -108,16 +123,9 @@ void check_all(const Gpu& gpu, bool quick, bool huge) {
 }  // namespace sennit::cuda::test
 
 int main(int argc, char** argv) {
-  using namespace sennit;
-  bool quick = false;
-  bool huge = true;
-  const auto parse = [&] {
-    for (const std::string_view flag : std::span(argv, argc).subspan(1)) {
-      if (flag != "--quick" && flag != "--no-huge") fail(Fault::kInvalidArgument, "unknown flag '{}'", printable(flag));
-      quick = quick || flag == "--quick";
-      huge = huge && flag != "--no-huge";
-    }
-  };
-  return cuda::run_gpu_program(cuda::test::kUsage, parse,
-                               [&](const cuda::Gpu& gpu) { cuda::test::check_all(gpu, quick, huge); });
+  using namespace sennit::cuda;
+  test::Options options;
+  return run_gpu_program(
+      test::kUsage, [&] { options = test::parse_options(std::span(argv, argc).subspan(1)); },
+      [&](const Gpu& gpu) { test::check_all(gpu, options); });
 }
