@@ -22,15 +22,14 @@ $(PERF_PROGRAMS): $(BUILD)/bin/%_perf$(NAME_SUFFIX): $(BUILD)/obj/perf/main/%.o 
 perf: $(PERF_PROGRAMS)
 all: perf
 
-# What tests/perf runs the programs against: a CUDA driver, a new and an old NCCL, and a plugin of each version.
+# What tests/perf runs the programs against: a new and an old NCCL over the stand-in driver, and a plugin of each version.
 STAND_INS := $(BUILD)/tests/stand-ins
 STAND_IN_OBJECTS := $(BUILD)/obj/tests/perf/stand_ins
-PERF_STAND_INS := $(addprefix $(STAND_INS)/,libcuda.so.1 libnccl.so.2 old/libnccl.so.2 libspoiled-engine.so \
+PERF_STAND_INS := $(addprefix $(STAND_INS)/,libnccl.so.2 old/libnccl.so.2 libspoiled-engine.so \
   $(foreach version,6 7 8 9 10 11 12,libnccl-net-v$(version).so))
 
-$(STAND_INS)/libcuda.so.1: $(STAND_IN_OBJECTS)/cuda.o
 $(STAND_INS)/libspoiled-engine.so: $(STAND_IN_OBJECTS)/spoiled_engine.o
-$(filter %/libnccl.so.2,$(PERF_STAND_INS)): $(STAND_IN_OBJECTS)/nccl.o $(STAND_INS)/libcuda.so.1
+$(filter %/libnccl.so.2,$(PERF_STAND_INS)): $(STAND_IN_OBJECTS)/nccl.o $(FAKE_CUDA)
 $(STAND_INS)/old/libnccl.so.2: tests/perf/stand_ins/old_nccl.map
 $(filter $(STAND_INS)/libnccl-net-%,$(PERF_STAND_INS)): %.so: $(STAND_IN_OBJECTS)/plugin.o %.map
 

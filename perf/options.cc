@@ -15,10 +15,12 @@ namespace sennit::perf {
 namespace {
 
 constexpr std::array<std::string_view, 4> kViaNames = {"engine", "collnet", "ring", "nccl"};
+constexpr std::array<std::string_view, 2> kBufferNames = {"host", "device"};
 
 // getopt's codes for the flags that have no letter.
 constexpr int kRanksFlag = 256;
 constexpr int kViaFlag = 257;
+constexpr int kBuffersFlag = 258;
 
 struct Flag {
   int letter;
@@ -33,6 +35,7 @@ constexpr std::array kFlags = {
     Flag{kRanksFlag, "ranks", "start this many local processes (default: a launcher starts them)",
          &Options::local_ranks, 1, 1024},
     Flag{kViaFlag, "via", "engine, collnet, ring or nccl (nccl with a GPU, else engine)"},
+    Flag{kBuffersFlag, "buffers", "host or device, for --via engine (host)"},
     Flag{'t', "nthreads", "threads per process (1)", &Options::threads, 1, 1024},
     Flag{'g', "ngpus", "ranks per thread (1)", &Options::ranks_per_thread, 1, 1024},
     Flag{'b', "minbytes", "first size, with an optional K, M or G (32M)"},
@@ -102,6 +105,15 @@ ViaKind read_via(const std::string& value) {
   return static_cast<ViaKind>(found - kViaNames.begin());
 }
 
+Buffers read_buffers(const std::string& value) {
+  const auto* found = std::ranges::find(kBufferNames, value);
+  if (found == kBufferNames.end()) stop(Exit::kUsage, "--buffers '{}' is not valid; use host or device", value);
+  return static_cast<Buffers>(found - kBufferNames.begin());
+}
+
+std::string_view buffers_name(Buffers buffers) { return kBufferNames.at(static_cast<size_t>(buffers)); }
+Buffers usual_buffers(ViaKind via) { return via == ViaKind::kNccl ? Buffers::kDevice : Buffers::kHost; }
+
 void set_word(const Flag& flag, const std::string& value, Options& options) {
   switch (flag.letter) {
     case 'b': options.min_bytes = read_size(flag, value); break;
@@ -110,6 +122,7 @@ void set_word(const Flag& flag, const std::string& value, Options& options) {
     case 'o': options.ops = read_choices(value, kOps, op_name, Op::kSum, options); break;
     case 'd': options.types = read_choices(value, kDataTypes, type_name, DataType::kFloat32, options); break;
     case 'J': options.json_path = value; break;
+    case kBuffersFlag: options.buffers = read_buffers(value); break;
     default: options.via = read_via(value);
   }
 }
@@ -192,6 +205,11 @@ void read_variables(Options& options) {
 }
 
 void check_combination(const Options& options) {
+  ViaKind via = options.via.value_or(ViaKind::kEngine);
+  if (via != ViaKind::kEngine && options.buffers && *options.buffers != usual_buffers(via)) {
+    stop(Exit::kUsage, "--via {} cannot use --buffers {}; --via engine can", via_name(via),
+         buffers_name(*options.buffers));
+  }
   if (options.min_bytes == 0) stop(Exit::kBadSize, "-b (--minbytes) is 0; start at 1 byte or more");
   if (options.min_bytes > options.max_bytes) {
     stop(Exit::kBadSize, "-b (--minbytes) {} is above -e (--maxbytes) {}", options.min_bytes, options.max_bytes);
@@ -267,7 +285,12 @@ Options read_options(Collective collective, std::span<char*> arguments) {
 
 void settle_options(Options& options, ViaKind via) {
   options.via = via;
-  if (via != ViaKind::kNccl) turn_off(options, "RyGMxDV", text("with --via {}: it is for GPUs", via_name(via)));
+  options.buffers = options.buffers.value_or(usual_buffers(via));
+  if (options.buffers == Buffers::kHost) {
+    turn_off(options, "RyGMxDV", text("with --via {}: it is for GPUs", via_name(via)));
+  } else if (via != ViaKind::kNccl) {
+    turn_off(options, "RGxDV", text("with --via {}: it is for NCCL", via_name(via)));
+  }
   if (options.device_implementation == 0) turn_off(options, "V", "without -D");
   if (options.graph_launches > 0) turn_off(options, "Iz", "with -G");
   if (options.per_iteration == 0) turn_off(options, "K", "without -I 1");
@@ -288,6 +311,7 @@ std::vector<std::string> shared_terms(const Options& options) {
   std::vector<std::string> terms = {
       text("the program {}_perf", traits(options.collective).name),
       text("--via {}", via_name(options.via.value_or(ViaKind::kEngine))),
+      text("--buffers {}", buffers_name(options.buffers.value_or(Buffers::kHost))),
       text("{} {}", spelling(flag_for('b')), options.min_bytes),
       text("{} {}", spelling(flag_for('e')), options.max_bytes),
       text("{} {}", spelling(flag_for('i')), options.step_bytes),

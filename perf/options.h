@@ -15,6 +15,8 @@ namespace sennit::perf {
 enum class ViaKind : uint8_t { kEngine, kCollNet, kRing, kNccl };
 std::string_view via_name(ViaKind via);
 
+enum class Buffers : uint8_t { kHost, kDevice };
+
 // The values of -z, -a and -R.
 enum Blocking : uint8_t { kNonBlocking, kWaitAndBarrier, kWaitOnly, kWaitPerIteration };
 enum Average : uint8_t { kFirstRank, kMean, kMinimum, kMaximum };
@@ -37,6 +39,7 @@ struct Options {
   bool help = false;
   int local_ranks = 0;  // 0: a launcher starts the processes
   std::optional<ViaKind> via;
+  std::optional<Buffers> buffers;
 
   int threads = 1;
   int ranks_per_thread = 1;
@@ -84,7 +87,8 @@ struct Options {
 // Reads the flags and the NCCL_TESTS_ variables. Throws a Failure that names what is wrong.
 Options read_options(Collective collective, std::span<char*> arguments);
 
-// Fixes the path, and turns off what has no meaning there or with the other flags, leaving a notice for each.
+// Fixes the path and the buffers' place, and turns off what has no meaning there or with the other flags, leaving a
+// notice for each.
 void settle_options(Options& options, ViaKind via);
 
 // Everything that must be equal on all ranks, as "name value" in a fixed order.

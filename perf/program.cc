@@ -42,7 +42,7 @@ int run_job(Collective collective, std::span<char*> arguments) {
   }
   if (options.help) return std::fputs(usage(options).c_str(), stdout) < 0 ? static_cast<int>(Exit::kInternal) : 0;
   auto run = [&](int process, const Join& join) {
-    settle_options(options, options.via ? *options.via : default_via());
+    settle_options(options, options.via ? *options.via : default_via(options));
     separate_if_sharing_gpus(options, process);
     return static_cast<int>(run_process(options, refusal, join));
   };

@@ -4,7 +4,7 @@
 #include <cerrno>
 #include <cmath>
 
-#include "perf/via/gpu_abi.h"
+#include "perf/via/nccl_abi.h"
 
 namespace sennit::perf::table {
 namespace {
@@ -64,7 +64,7 @@ std::string program() { return printable(program_invocation_short_name); }
 
 std::string header(const Options& options, const Setup& setup) {
   std::string lines = text("# nccl-tests version {} nccl-headers={} nccl-library={}\n# Collective test starting: {}\n",
-                           kFormatVersion, gpu::kNcclHeaders, setup.nccl_version, program());
+                           kFormatVersion, nccl::kNcclHeaders, setup.nccl_version, program());
   lines += text(
       "# nThread {} nGpus {} minBytes {} maxBytes {} step: {} warmup iters: {} iters: {} agg iters: {} validation: {} "
       "graph: {} unalign: {}\n",

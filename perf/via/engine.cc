@@ -4,10 +4,12 @@
 #include <map>
 #include <thread>
 
+#include "collectives/c_api_internal.h"
 #include "perf/pattern.h"
 #include "perf/team.h"
 #include "perf/traffic.h"
 #include "perf/via/exchange.h"
+#include "perf/via/gpus.h"
 #include "perf/via/host.h"
 
 namespace sennit::perf {
@@ -15,9 +17,39 @@ namespace {
 
 constexpr size_t kMostInFlight = 64;
 
-class EngineLane final : public HostLane {
+// Where the buffers are. `announce` comes before each call of the engine, and `drain` ends what copies and calls left.
+class OnHost : public HostLane {
+ protected:
+  static void announce(size_t /*slot*/, sennit_group* /*group*/) {}
+  static void copy(size_t /*slot*/, const Round::Copy& own) { std::memcpy(own.to, own.from, own.bytes); }
+  static void drain() {}
+};
+
+class OnDevice : public ClockedLane<GpuLane> {
  public:
-  explicit EngineLane(std::span<sennit_group* const> groups) : groups_(groups) {}
+  using ClockedLane::ClockedLane;
+
+ protected:
+  void announce(size_t slot, sennit_group* group) {
+    check(sennit_internal_on_stream(group, gpu(slot).device.index, stream(slot)));
+  }
+
+  void copy(size_t slot, const Round::Copy& own) {
+    on_gpu(gpu(slot), [&] {
+      cuda::driver().cuMemcpyDtoDAsync_v2(cuda::address_of(own.to), cuda::address_of(own.from), own.bytes,
+                                          stream(slot));
+    });
+  }
+
+  void drain() { wait_for_streams(); }
+};
+
+template <class Place>
+class EngineLane final : public Place {
+ public:
+  template <class... Arguments>
+  explicit EngineLane(std::span<sennit_group* const> groups, Arguments&&... place)
+      : Place(std::forward<Arguments>(place)...), groups_(groups) {}
 
   void start(std::span<const Call> calls) override {
     // The engine runs operations concurrently. Buffers are reused in rotation, so only the oldest can clash.
@@ -27,9 +59,9 @@ class EngineLane final : public HostLane {
       size_t before = requests_.size();
       for (size_t slot = 0; slot < calls.size(); ++slot) {
         if (by_messages(calls[slot])) {
-          post_round(groups_[slot], calls[slot], round);
+          post_round(slot, calls[slot], round);
         } else {
-          check(issue(groups_[slot], calls[slot], &requests_.emplace_back()));
+          check(issue(slot, calls[slot], &requests_.emplace_back()));
         }
       }
       open_.push_back({calls[0].output, requests_.size() - before});
@@ -38,13 +70,15 @@ class EngineLane final : public HostLane {
 
   void wait() override {
     while (!open_.empty()) finish_oldest();
+    Place::drain();
   }
 
   void run(std::span<const Call> calls) override {
     if (calls.size() == 1 && !by_messages(calls[0])) {
-      check(issue(groups_[0], calls[0], nullptr));
+      check(issue(0, calls[0], nullptr));
+      Place::drain();
     } else {
-      Lane::run(calls);
+      Place::run(calls);
     }
   }
 
@@ -58,11 +92,13 @@ class EngineLane final : public HostLane {
     return call.collective == Collective::kSendReceive || call.collective == Collective::kHypercube;
   }
 
-  sennit_status issue(sennit_group* group, const Call& call, sennit_request** request) {
+  sennit_status issue(size_t slot, const Call& call, sennit_request** request) {
+    sennit_group* group = groups_[slot];
     const void* in = call.input;
     void* out = call.output;
     auto type = static_cast<sennit_type>(call.type);
     sennit_op op = call.op == Op::kMulSum ? mulsum(group, call) : static_cast<sennit_op>(call.op);
+    Place::announce(slot, group);
     switch (call.collective) {
       case Collective::kAllReduce: return sennit_all_reduce(group, in, out, call.count, type, op, 0, request);
       case Collective::kReduce: return sennit_reduce(group, in, out, call.count, type, op, call.root, 0, request);
@@ -94,15 +130,18 @@ class EngineLane final : public HostLane {
     return entry->second;
   }
 
-  void post_round(sennit_group* group, const Call& call, int index) {
+  void post_round(size_t slot, const Call& call, int index) {
+    sennit_group* group = groups_[slot];
     plan_round(call, index, round_);
     for (auto [peer, data, bytes] : round_.receives) {
+      Place::announce(slot, group);
       check(sennit_receive(group, data, bytes, SENNIT_UINT8, peer, 0, 0, &requests_.emplace_back()));
     }
     for (auto [peer, data, bytes] : round_.sends) {
+      Place::announce(slot, group);
       check(sennit_send(group, data, bytes, SENNIT_UINT8, peer, 0, 0, &requests_.emplace_back()));
     }
-    if (round_.own.bytes > 0) std::memcpy(round_.own.to, round_.own.from, round_.own.bytes);
+    if (round_.own.bytes > 0) Place::copy(slot, round_.own);
   }
 
   void finish_oldest() {
@@ -155,11 +194,24 @@ class EngineLane final : public HostLane {
 
 class EngineVia final : public Via {
  public:
-  EngineVia(const Options& options, Job& job) : options_(options), job_(job) {}
+  EngineVia(const Options& options, Job& job) : options_(options), job_(job) {
+    if (options.buffers == Buffers::kDevice) gpus_.emplace(options, job);
+  }
 
-  std::string description() const override { return "the C API, on host memory"; }
-  Device device(int local_rank) const override { return {.index = local_rank, .name = cpu_name()}; }
-  uint64_t memory_per_rank() const override { return host_memory_per_rank(options_, job_); }
+  std::string description() const override {
+    if (!gpus_) return "the C API, on host memory";
+    return text("the C API, on device memory{}", shares_gpus(options_) ? "; processes share GPUs" : "");
+  }
+
+  Device device(int local_rank) const override {
+    return gpus_ ? gpus_->all()[local_rank].device : Device{.index = local_rank, .name = cpu_name()};
+  }
+
+  uint64_t memory_per_rank() const override {
+    return gpus_ ? gpus_->memory_per_rank() : host_memory_per_rank(options_, job_);
+  }
+
+  int64_t device_memory_used() const override { return gpus_ ? gpus_->memory_used() : 0; }
   bool exchanges_in_place() const override { return options_.collective == Collective::kAllToAll; }
 
   void connect() override {
@@ -176,7 +228,9 @@ class EngineVia final : public Via {
 
   std::unique_ptr<Lane> open_lane(int thread) override {
     size_t count = options_.ranks_per_thread;
-    return std::make_unique<EngineLane>(std::span(groups_).subspan(thread * count, count));
+    std::span<sennit_group* const> groups = std::span(groups_).subspan(thread * count, count);
+    if (!gpus_) return std::make_unique<EngineLane<OnHost>>(groups);
+    return std::make_unique<EngineLane<OnDevice>>(groups, gpus_->of_thread(thread), options_, job_);
   }
 
  private:
@@ -202,6 +256,7 @@ class EngineVia final : public Via {
 
   const Options& options_;
   Job& job_;
+  std::optional<Gpus> gpus_;
   std::vector<sennit_group*> groups_;
   std::vector<OwnedGroup> owned_;
 };

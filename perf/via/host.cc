@@ -52,11 +52,6 @@ void HostLane::read(int /*slot*/, const std::byte* memory, std::span<std::byte> 
   std::memcpy(data.data(), memory, data.size());
 }
 
-void HostLane::mark(size_t index) {
-  wait();
-  marks_[index] = Clock::now();
-}
-
 uint64_t host_memory_per_rank(const Options& options, const Job& job) {
   uint64_t available = std::min({limit_from(field("/proc/meminfo", "MemAvailable"), 1024),
                                  limit_from(field("/sys/fs/cgroup/memory.max", ""), 1),

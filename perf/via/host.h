@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "base/clock.h"
 #include "perf/via/via.h"
 
 // What the paths on host memory have in common.
@@ -26,20 +25,15 @@ class HostBuffer {
   std::unique_ptr<std::byte, Free> memory_;
 };
 
-class HostLane : public Lane {
+class HostLane : public ClockedLane<Lane> {
  public:
   std::byte* allocate(int slot, uint64_t bytes) final;
   void zero(int slot, std::byte* memory, uint64_t bytes) final;
   void write(int slot, std::byte* memory, std::span<const std::byte> data) final;
   void read(int slot, const std::byte* memory, std::span<std::byte> data) final;
 
-  void reserve_marks(size_t count) final { marks_.resize(count); }
-  void mark(size_t index) final;
-  double seconds_between(size_t earlier, size_t later) final { return to_seconds(marks_[later] - marks_[earlier]); }
-
  private:
   std::vector<HostBuffer> buffers_;
-  std::vector<Time> marks_;
 };
 
 // An equal part of the memory that this host and this control group have free.

@@ -1,7 +1,6 @@
 #include "perf/via/nccl_lane.h"
 
 #include <algorithm>
-#include <bit>
 #include <map>
 
 #include "perf/pattern.h"
@@ -12,49 +11,41 @@ namespace {
 
 constexpr int kByteType = static_cast<int>(DataType::kUint8);
 
-gpu::Address address_of(const std::byte* memory) { return std::bit_cast<gpu::Address>(memory); }
+using cuda::driver;
 
-class NcclLane final : public Lane {
+class NcclLane final : public GpuLane {
  public:
-  NcclLane(std::span<const GpuRank> ranks, const Options& options, Job& job) : options_(options), job_(job) {
-    for (const GpuRank& rank : ranks) {
-      slots_.push_back({.context = rank.context, .comm = rank.comm});
-      cuda_.cuCtxSetCurrent(rank.context);
-      if (options.null_stream == 0) cuda_.cuStreamCreate(&slots_.back().stream, gpu::kNonBlockingStream);
-    }
+  NcclLane(std::span<const Gpu> gpus, std::span<const nccl::Comm> comms, const Options& options, Job& job)
+      : GpuLane(gpus, options, job), options_(options) {
+    for (nccl::Comm comm : comms) slots_.push_back({.comm = comm, .stream = stream(slots_.size())});
   }
 
   ~NcclLane() override {
-    for (Slot& slot : slots_) {
-      cuda_.cuCtxSetCurrent.unchecked(slot.context);
-      drop_graph(slot);
-      for (gpu::Event event : slot.events) cuda_.cuEventDestroy_v2.unchecked(event);
-      for (const Buffer& buffer : slot.buffers) release(slot, buffer);
-      if (slot.stream != nullptr) cuda_.cuStreamDestroy_v2.unchecked(slot.stream);
+    for (size_t slot = 0; slot < slots_.size(); ++slot) {
+      driver().cuCtxSetCurrent.attempt(gpu(slot).context);
+      drop_graph(slots_[slot]);
+      for (const Buffer& buffer : slots_[slot].buffers) release(slots_[slot], buffer);
     }
   }
 
   std::byte* allocate(int slot, uint64_t bytes) override {
-    Slot& owner = enter(slot);
     Buffer buffer{.bytes = bytes};
     if (nccl_.ncclMemAlloc) {
-      nccl_.ncclMemAlloc(&buffer.data, bytes);
+      on_gpu(gpu(slot), [&] { nccl_.ncclMemAlloc(&buffer.data, bytes); });
     } else {
-      gpu::Address address = 0;
-      cuda_.cuMemAlloc_v2(&address, bytes);
-      buffer.data = std::bit_cast<void*>(address);
+      buffer.data = GpuLane::allocate(slot, bytes);
     }
-    owner.buffers.push_back(buffer);
+    slots_[slot].buffers.push_back(buffer);
     return static_cast<std::byte*>(buffer.data);
   }
 
   void register_memory() override {
     if (options_.registration == kUnregistered) return;
-    nccl_group([&] {
-      for_each_slot([&](Slot& slot) {
+    nccl::group([&] {
+      for_each([&](Slot& slot) {
         for (Buffer& buffer : slot.buffers) {
           if (options_.registration == kSymmetric) {
-            nccl_.ncclCommWindowRegister(slot.comm, buffer.data, buffer.bytes, &buffer.handle, gpu::kSymmetricWindow);
+            nccl_.ncclCommWindowRegister(slot.comm, buffer.data, buffer.bytes, &buffer.handle, nccl::kSymmetricWindow);
           } else {
             nccl_.ncclCommRegister(slot.comm, buffer.data, buffer.bytes, &buffer.handle);
           }
@@ -63,70 +54,39 @@ class NcclLane final : public Lane {
     });
   }
 
-  void zero(int slot, std::byte* memory, uint64_t bytes) override {
-    gpu::Stream stream = enter(slot).stream;
-    cuda_.cuMemsetD8Async(address_of(memory), 0, bytes, stream);
-    cuda_.cuStreamSynchronize(stream);
-  }
-
-  void write(int slot, std::byte* memory, std::span<const std::byte> data) override {
-    gpu::Stream stream = enter(slot).stream;
-    cuda_.cuMemcpyHtoDAsync_v2(address_of(memory), data.data(), data.size(), stream);
-    cuda_.cuStreamSynchronize(stream);
-  }
-
-  void read(int slot, const std::byte* memory, std::span<std::byte> data) override {
-    gpu::Stream stream = enter(slot).stream;
-    cuda_.cuMemcpyDtoHAsync_v2(data.data(), address_of(memory), data.size(), stream);
-    cuda_.cuStreamSynchronize(stream);
-  }
-
   void start(std::span<const Call> calls) override {
     bool by_messages = !has_own_call(calls[0].collective);
     for (int round = 0; round < rounds_of(calls[0]); ++round) {
       if (by_messages || calls.size() > 1) nccl_.ncclGroupStart();
-      for (size_t slot = 0; slot < calls.size(); ++slot) {
-        if (by_messages) {
-          post_round(enter(slot), calls[slot], round);
-        } else {
-          issue(enter(slot), calls[slot]);
-        }
-      }
+      for_each_slot([&](size_t slot) {
+        if (by_messages) return post_round(slots_[slot], calls[slot], round);
+        issue(slots_[slot], calls[slot]);
+      });
       if (by_messages || calls.size() > 1) nccl_.ncclGroupEnd();
     }
   }
 
-  // Polls, since a stream whose peer is gone never ends.
-  void wait() override {
-    Patience patience(job_, options_.timeout);
-    for_each_slot([&](Slot& slot) {
-      int state = 0;
-      while ((state = cuda_.cuStreamQuery.unchecked(slot.stream)) == gpu::kNotReady) {
-        check_communicators();
-        patience.idle();
-      }
-      cuda_.check(state, "cuStreamQuery");
-    });
-  }
+  void wait() override { wait_for_streams(); }
 
   void begin_batch() override { nccl_.ncclGroupStart(); }
   void end_batch() override { nccl_.ncclGroupEnd(); }
 
   void reserve_marks(size_t count) override {
-    for_each_slot([&](Slot& slot) {
-      while (slot.events.size() < count) cuda_.cuEventCreate(&slot.events.emplace_back(), 0);
+    for_each_slot([&](size_t slot) {
+      std::vector<cuda::OwnedEvent>& events = slots_[slot].events;
+      while (events.size() < count) events.push_back(cuda::make_event(gpu(slot).context, 0));
     });
   }
 
   void mark(size_t index) override {
-    for_each_slot([&](Slot& slot) { cuda_.cuEventRecord(slot.events[index], slot.stream); });
+    for_each([&](Slot& slot) { driver().cuEventRecord(slot.events[index].get(), slot.stream); });
   }
 
   double seconds_between(size_t earlier, size_t later) override {
     float longest = 0;
-    for_each_slot([&](Slot& slot) {
+    for_each([&](Slot& slot) {
       float milliseconds = 0;
-      cuda_.cuEventElapsedTime(&milliseconds, slot.events[earlier], slot.events[later]);
+      driver().cuEventElapsedTime(&milliseconds, slot.events[earlier].get(), slot.events[later].get());
       longest = std::max(longest, milliseconds);
     });
     return longest / 1e3;
@@ -134,17 +94,17 @@ class NcclLane final : public Lane {
 
   // Thread-local, since NCCL may connect, and so allocate, while it is captured.
   void begin_capture() override {
-    for_each_slot([&](Slot& slot) { drop_graph(slot); });
-    for_each_slot([&](Slot& slot) { cuda_.cuStreamBeginCapture_v2(slot.stream, gpu::kCaptureThreadLocal); });
+    for_each(drop_graph);
+    for_each([](Slot& slot) { driver().cuStreamBeginCapture_v2(slot.stream, cuda::kCaptureThreadLocal); });
   }
 
   void end_capture() override {
-    for_each_slot([&](Slot& slot) { cuda_.cuStreamEndCapture(slot.stream, &slot.graph); });
-    for_each_slot([&](Slot& slot) { cuda_.cuGraphInstantiateWithFlags(&slot.executable, slot.graph, 0); });
+    for_each([](Slot& slot) { driver().cuStreamEndCapture(slot.stream, &slot.graph); });
+    for_each([](Slot& slot) { driver().cuGraphInstantiateWithFlags(&slot.executable, slot.graph, 0); });
   }
 
   void replay() override {
-    for_each_slot([&](Slot& slot) { cuda_.cuGraphLaunch(slot.executable, slot.stream); });
+    for_each([](Slot& slot) { driver().cuGraphLaunch(slot.executable, slot.stream); });
   }
 
  private:
@@ -154,25 +114,18 @@ class NcclLane final : public Lane {
     void* handle = nullptr;  // of its registration
   };
   struct Slot {
-    gpu::Context context = nullptr;
-    gpu::Comm comm = nullptr;
-    gpu::Stream stream = nullptr;
-    gpu::Graph graph = nullptr;
-    gpu::GraphExec executable = nullptr;
+    nccl::Comm comm = nullptr;
+    cuda::Stream stream = nullptr;
+    cuda::Graph graph = nullptr;
+    cuda::GraphExec executable = nullptr;
     std::vector<Buffer> buffers{};
-    std::vector<gpu::Event> events{};
+    std::vector<cuda::OwnedEvent> events{};
     std::map<DataType, int> mulsums{};  // the communicator frees them
   };
 
-  // Makes the slot's GPU the calling thread's current one.
-  Slot& enter(size_t slot) {
-    cuda_.cuCtxSetCurrent(slots_[slot].context);
-    return slots_[slot];
-  }
-
   template <class Action>
-  void for_each_slot(const Action& action) {
-    for (size_t slot = 0; slot < slots_.size(); ++slot) action(enter(slot));
+  void for_each(const Action& action) {
+    for_each_slot([&](size_t slot) { action(slots_[slot]); });
   }
 
   bool has_own_call(Collective collective) const {
@@ -206,7 +159,8 @@ class NcclLane final : public Lane {
     auto [entry, added] = slot.mulsums.try_emplace(call.type);
     if (added) {
       uint64_t factor = encode(call.type, mulsum_factor(call.rank));
-      nccl_.ncclRedOpCreatePreMulSum(&entry->second, &factor, static_cast<int>(call.type), gpu::kHostScalar, slot.comm);
+      nccl_.ncclRedOpCreatePreMulSum(&entry->second, &factor, static_cast<int>(call.type), nccl::kHostScalar,
+                                     slot.comm);
     }
     return entry->second;
   }
@@ -222,17 +176,17 @@ class NcclLane final : public Lane {
       nccl_.ncclRecv(data, bytes, kByteType, peer, slot.comm, slot.stream);
   }
 
-  void check_communicators() const {
+  void check_work() const override {
     for (const Slot& slot : slots_) {
       int result = 0;
       nccl_.ncclCommGetAsyncError(slot.comm, &result);
-      if (result != gpu::kNcclInProgress) nccl_.check(result, "an operation");
+      if (result != nccl::kNcclInProgress) nccl::check(result, "an operation");
     }
   }
 
-  void drop_graph(Slot& slot) const {
-    if (slot.executable != nullptr) cuda_.cuGraphExecDestroy.unchecked(std::exchange(slot.executable, nullptr));
-    if (slot.graph != nullptr) cuda_.cuGraphDestroy.unchecked(std::exchange(slot.graph, nullptr));
+  static void drop_graph(Slot& slot) {
+    if (slot.executable != nullptr) driver().cuGraphExecDestroy.attempt(std::exchange(slot.executable, nullptr));
+    if (slot.graph != nullptr) driver().cuGraphDestroy.attempt(std::exchange(slot.graph, nullptr));
   }
 
   void release(const Slot& slot, const Buffer& buffer) const {
@@ -240,25 +194,20 @@ class NcclLane final : public Lane {
       (options_.registration == kSymmetric ? nccl_.ncclCommWindowDeregister : nccl_.ncclCommDeregister)
           .unchecked(slot.comm, buffer.handle);
     }
-    if (nccl_.ncclMemAlloc) {
-      nccl_.ncclMemFree.unchecked(buffer.data);
-    } else {
-      cuda_.cuMemFree_v2.unchecked(std::bit_cast<gpu::Address>(buffer.data));
-    }
+    if (nccl_.ncclMemAlloc) nccl_.ncclMemFree.unchecked(buffer.data);
   }
 
-  const gpu::Cuda& cuda_ = gpu::cuda();
-  const gpu::Nccl& nccl_ = gpu::nccl();
+  const nccl::Library& nccl_ = nccl::library();
   const Options& options_;
-  Job& job_;
   std::vector<Slot> slots_;
   Round round_;
 };
 
 }  // namespace
 
-std::unique_ptr<Lane> make_nccl_lane(std::span<const GpuRank> ranks, const Options& options, Job& job) {
-  return std::make_unique<NcclLane>(ranks, options, job);
+std::unique_ptr<Lane> make_nccl_lane(std::span<const Gpu> gpus, std::span<const nccl::Comm> comms,
+                                     const Options& options, Job& job) {
+  return std::make_unique<NcclLane>(gpus, comms, options, job);
 }
 
 }  // namespace sennit::perf

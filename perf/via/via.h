@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/clock.h"
 #include "perf/collective.h"
 #include "perf/job.h"
 #include "perf/options.h"
@@ -55,6 +56,23 @@ class Lane {
   virtual void replay() {}
 };
 
+// For paths whose operations end on the host: a mark waits, and reads the clock.
+template <class Base>
+class ClockedLane : public Base {
+ public:
+  using Base::Base;
+
+  void reserve_marks(size_t count) final { marks_.resize(count); }
+  void mark(size_t index) final {
+    this->wait();
+    marks_[index] = Clock::now();
+  }
+  double seconds_between(size_t earlier, size_t later) final { return to_seconds(marks_[later] - marks_[earlier]); }
+
+ private:
+  std::vector<Time> marks_;
+};
+
 struct Device {
   int index = 0;
   std::string bus = "0000:00:00";
@@ -94,8 +112,9 @@ std::unique_ptr<Via> make_engine_via(const Options& options, Job& job);
 std::unique_ptr<Via> make_table_via(const Options& options, Job& job);
 std::unique_ptr<Via> make_nccl_via(const Options& options, Job& job);
 
-// NCCL where there is a GPU, else the engine. It starts CUDA, which does not survive a fork.
-ViaKind default_via();
+// NCCL where there is a GPU and host buffers were not asked for, else the engine. It may start CUDA, which does not
+// survive a fork.
+ViaKind default_via(const Options& options);
 
 // NCCL refuses two ranks of a node on one GPU. If those of --ranks must share, this makes the process a node of its
 // own.

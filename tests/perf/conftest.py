@@ -7,7 +7,7 @@ from perf_runs import STAND_INS, Programs
 
 @pytest.fixture
 def perf(tmp_path: Path) -> Iterator[Programs]:
-    assert (STAND_INS / "libcuda.so.1").exists(), "run make perf perf-stand-ins first"
+    assert (STAND_INS / "libnccl.so.2").exists(), "run make perf perf-stand-ins first"
     programs = Programs(tmp_path, [], [])
     yield programs
     for process in programs.started:

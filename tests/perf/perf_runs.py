@@ -12,10 +12,12 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 BUILD = (ROOT / os.environ.get("BUILD", "build")).resolve()
 STAND_INS = BUILD / "tests/stand-ins"
+WITH_GPU = f"{STAND_INS}:{BUILD}/tests/fake-cuda"  # as LD_LIBRARY_PATH
 FULL = "TEST_FULL" in os.environ
 DEADLINE = 120
 
-VIAS = ["engine", "collnet", "ring", "nccl"]
+ON_DEVICE = "engine --buffers device"
+VIAS = ["engine", "collnet", "ring", "nccl", ON_DEVICE]
 REDUCING = ["all_reduce", "reduce", "reduce_scatter"]
 ROOTED = ["reduce", "broadcast", "gather", "scatter"]
 UNCHECKED_IN_PLACE = ["alltoall", "alltoallv", "sendrecv"]
@@ -89,7 +91,7 @@ class Programs:
         return holder.getsockname()[1]
 
     def environment(self, variables: dict[str, object]) -> dict[str, str]:
-        """Only --via nccl gets a GPU, and that is a stand-in."""
+        """Only device memory comes with a GPU, and that is a stand-in."""
         kept = {name: value for name, value in os.environ.items() if name in ("PATH", "HOME", "TMPDIR")}
         base = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1", "SENNIT_TIMEOUT": "60", "CUDA_VISIBLE_DEVICES": ""}
         stand_ins = {"STAND_IN_FOLDER": str(self.folder)}
@@ -98,8 +100,8 @@ class Programs:
     def start(self, command: str | list[str], *, under: tuple[str, ...] = (), **variables) -> subprocess.Popen[str]:
         """`command` is a collective's name and its flags."""
         name, *flags = command.split() if isinstance(command, str) else command
-        if "nccl" in flags:
-            variables = {"LD_LIBRARY_PATH": STAND_INS} | variables
+        if "nccl" in flags or "device" in flags:
+            variables = {"LD_LIBRARY_PATH": WITH_GPU} | variables
         process = subprocess.Popen(
             [*under, BUILD / f"bin/{name}_perf", *flags],
             cwd=self.folder,
@@ -119,6 +121,10 @@ class Programs:
 def finish(process: subprocess.Popen[str]) -> Run:
     out, err = process.communicate(timeout=DEADLINE)
     return Run(process.returncode, out, err)
+
+
+def all_right(run: Run, name: str) -> bool:
+    return bool(run.rows) and all(row.wrong == ["0", "N/A" if name in UNCHECKED_IN_PLACE else "0"] for row in run.rows)
 
 
 def watched_plugin(version: int = 12) -> dict[str, object]:

@@ -5,7 +5,7 @@ import re
 import statistics
 
 import pytest
-from perf_runs import COLLECTIVES, OPS, ROOTED, STAND_INS, TYPES, UNCHECKED_IN_PLACE
+from perf_runs import COLLECTIVES, ON_DEVICE, OPS, ROOTED, STAND_INS, TYPES, UNCHECKED_IN_PLACE
 
 SMALL = "-b 1K -e 1K -n 2"
 NUMBER = r"(?:\d+(?:\.\d\d?)?|\d(?:\.\d)?e\+\d\d)"
@@ -140,6 +140,9 @@ def test_an_unknown_type_or_op_falls_back_with_a_notice(perf):
         ("-I 1 -K 20", 6, "-K"),
         ("-r 2", 6, "--root"),
         ("--via mpi", 6, "mpi"),
+        ("--buffers gpu", 6, "host or device"),
+        ("--via ring --buffers device", 6, "--via engine can"),
+        ("--via nccl --buffers host", 6, "--via engine can"),
         ("--ranks 0", 6, "--ranks"),
         ("-J absent/r.json", 6, "absent/r.json"),
     ],
@@ -271,7 +274,7 @@ def test_hypercube_skips_other_rank_counts(perf):
     assert run.rows == [] and "# nRanks 3 is not a power of 2, skipping" in run.lines
 
 
-@pytest.mark.parametrize("via", ["engine", "ring", "nccl"])
+@pytest.mark.parametrize("via", ["engine", "ring", "nccl", ON_DEVICE])
 def test_alltoallv_from_a_matrix(perf, via):
     (perf.folder / "matrix").write_text("8 100 50000 9\n0 0 0 9\n\n300 1e5 200 9\n9 9 9 9\n")
     variables = {"MATRIX_FILE": "matrix", "MATRIX_SCALE": 2, "PRINT_SUMMARY": 1}

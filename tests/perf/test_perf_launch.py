@@ -82,6 +82,11 @@ def test_every_rank_hears_of_one_ranks_mistake(perf, command, variables, status,
     assert "on rank 1, " in runs[0].err and "on rank 1, " in runs[2].err
 
 
+def test_ranks_must_agree_on_where_the_buffers_are(perf):
+    for process in launched(perf, ("all_reduce --via engine", {}), ("all_reduce --via engine --buffers device", {})):
+        finish(process).fails(6, "--buffers device", "--buffers host")
+
+
 def test_every_rank_hears_of_one_ranks_bad_setting(perf):
     for process in launched(perf, ("all_reduce", {}), ("all_reduce", {"SENNIT_TRANSPORT": "pigeon"})):
         run = finish(process)
@@ -97,7 +102,7 @@ def test_an_absent_rank_is_named(perf):
 
 @pytest.mark.parametrize("via", VIAS)
 def test_a_killed_rank_ends_the_others_without_a_launchers_help(perf, via):
-    ranks = launched(perf, *[(f"all_reduce --via {via} {ENDLESS}", {"STAND_IN_GPUS": 3})] * 3)
+    ranks = launched(perf, *[(f"all_reduce --via {via} {ENDLESS}", {"FAKE_CUDA": "devices=3"})] * 3)
     pids_once_running(perf)
     ranks[1].kill()
     first, last = finish(ranks[0]), finish(ranks[2])

@@ -1,38 +1,15 @@
 """Every program over every --via, and what each path hands to the library that it drives."""
 
 import json
-import os
 import re
-import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
-from perf_runs import (
-    BUILD,
-    COLLECTIVES,
-    DEADLINE,
-    FULL,
-    REDUCING,
-    ROOT,
-    ROOTED,
-    STAND_INS,
-    UNCHECKED_IN_PLACE,
-    VIAS,
-    Run,
-    watched_plugin,
-)
+from perf_runs import COLLECTIVES, FULL, REDUCING, ROOTED, STAND_INS, UNCHECKED_IN_PLACE, VIAS, all_right, watched_plugin
 
 QUICK = "-n 2 -w 0"
 SMALL = f"-b 4K -e 4K {QUICK}"
 ONCE = "-n 1 -w 0 -c 0"  # four operations in all
-OLD_NCCL = {"LD_LIBRARY_PATH": f"{STAND_INS}/old:{STAND_INS}", "STAND_IN_VERSION": 21806}
 KIB, MIB = 1 << 10, 1 << 20
-
-
-def all_right(run: Run, name: str) -> bool:
-    return bool(run.rows) and all(row.wrong == ["0", "N/A" if name in UNCHECKED_IN_PLACE else "0"] for row in run.rows)
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 3, 4] if FULL else [3])
@@ -44,7 +21,7 @@ def test_every_program_over_every_path(perf, name, via, ranks):
     # Small connection buffers make modest sizes wrap them many times.
     variables = {"NCCL_BUFFSIZE": 128 * KIB, "SENNIT_TRANSPORT": "tcp" if ranks % 2 == 0 else "auto"}
     run = perf(f"{name} --ranks {ranks} --via {via} -b 5 -e 2M -f 23 -u 1 {QUICK} {roots}", **variables)
-    assert all_right(run, name) and f"--via {via}: " in run.out
+    assert all_right(run, name) and f"--via {via.split()[0]}: " in run.out
 
 
 @pytest.mark.parametrize("via", VIAS)
@@ -61,7 +38,7 @@ def test_sums_stay_exact_on_more_ranks_than_a_small_float_can_count(perf):
 @pytest.mark.parametrize("via", VIAS)
 @pytest.mark.parametrize("name", COLLECTIVES if FULL else ["all_reduce", "hypercube"])
 def test_several_ranks_in_a_process(perf, name, via):
-    run = perf(f"{name} --ranks 2 -t 2 -g 2 --via {via} -b 1K -e 300K -f 256 -o mulsum {QUICK}", STAND_IN_GPUS=8)
+    run = perf(f"{name} --ranks 2 -t 2 -g 2 --via {via} -b 1K -e 300K -f 256 -o mulsum {QUICK}", FAKE_CUDA="devices=8")
     assert all_right(run, name)
     assert re.findall(r"#  Rank +(\d)", run.out) == list("01234567")
 
@@ -191,93 +168,3 @@ def test_a_hang_ends_at_the_timeout(perf, via):
     run = perf(command, STAND_IN_FAULT="hang", **watched_plugin())
     run.fails(4)
     assert run.lines[-1].startswith("# error: ") and json.loads((perf.folder / "r.json").read_text())["errors"] != [""]
-
-
-def test_a_gpu_makes_nccl_the_default(perf):
-    run = perf(f"all_reduce -g 2 {SMALL}", LD_LIBRARY_PATH=STAND_INS, STAND_IN_GPUS=3, NCCL_TESTS_DEVICE=1)
-    assert run.rows and "nccl-library=22809" in run.out and "--via nccl: NCCL 2.28.9" in run.out
-    assert re.findall(r"device  (\d) \[(\S+)\] Stand-in GPU", run.out) == [("1", "0000:1c:00"), ("2", "0000:1d:00")]
-    assert "--via engine" in perf(f"all_reduce {SMALL}", LD_LIBRARY_PATH=STAND_INS, STAND_IN_GPUS=0).out
-
-
-@pytest.mark.parametrize(("gpus", "devices", "shared"), [(1, "000", True), (2, "010", True), (3, "012", False)])
-def test_local_ranks_share_gpus_as_separate_nodes(perf, gpus, devices, shared):
-    run = perf(f"all_reduce --ranks 3 --via nccl {SMALL}", STAND_IN_GPUS=gpus, NCCL_HOSTID="same")
-    assert run.rows and "".join(re.findall(r"device  (\d)", run.out)) == devices
-    assert ("each as a node of its own" in run.out) == shared
-
-
-@pytest.mark.parametrize(
-    ("flags", "event", "notes"),
-    [
-        ("-R 1", "ncclComm(?:Der|R)egister", [[]] * 8),
-        ("-R 2", "ncclCommWindow(?:Der|R)egister", [[]] * 8),
-        ("-x 1", "CTA policy", [["1"]] * 2),
-        ("-y 0", "cuStreamCreate", [[]] * 2),
-        ("-y 1", "cuStreamCreate", []),
-        ("-p 0", "joining", [["2"]]),
-        ("-p 1", "joining", [["1"]] * 2),
-        ("-G 3 -n 5 -c 0", "cuGraphLaunch", [["5"]] * 12),
-        ("-G 1 -n 1 -I 1 -z 3", "cuGraphLaunch", [["1"]] * 8),
-    ],
-)
-def test_gpu_flags_reach_the_libraries(perf, flags, event, notes):
-    run = perf(f"all_reduce --via nccl -t 2 {SMALL} {flags}", STAND_IN_GPUS=2, STAND_IN_NOTES=1)
-    assert run.rows and run.notes(event) == notes
-
-
-def test_gpu_memory_is_reported_and_limits_the_size(perf):
-    run = perf(f"all_reduce --via nccl -b 1M -e 1G -f 2 -M 1 {QUICK}", STAND_IN_MEMORY=8 * MIB)
-    assert "# Reducing maxBytes to 2097152 due to memory limitation" in run.lines
-    assert [row.size for row in run.rows] == [MIB, 2 * MIB]
-    usage = "Initialization 0.00 B | User-Allocated 4.00 MB | Collective 0.00 B | Total  4.00 MB"
-    assert run.lines[-3] == f"# GPU memory usage     : {usage}"
-
-
-@pytest.mark.parametrize("name", ["gather", "scatter", "alltoall"])
-def test_an_old_nccl_exchanges_by_messages_and_has_no_float8(perf, name):
-    run = perf(f"{name} --ranks 3 --via nccl -d all -r 1 {SMALL}", **OLD_NCCL)
-    assert all_right(run, name) and len(run.rows) == 10 and "left out" in run.out
-
-
-@pytest.mark.parametrize(
-    ("flags", "variables", "status", "word"),
-    [
-        ("", {"LD_LIBRARY_PATH": ""}, 2, "--via engine"),
-        ("", {"STAND_IN_GPUS": 0}, 2, "no CUDA-capable device"),
-        ("", OLD_NCCL | {"STAND_IN_FAULT": "memory"}, 2, "cuMemAlloc"),
-        ("", {"STAND_IN_FAULT": "async"}, 3, "NCCL error 6"),
-        ("-g 2", {}, 5, "2 requested but only 1"),
-        ("-D 1 -R 2", {}, 5, "-D"),
-        ("-R 2", OLD_NCCL, 5, "NCCL 2.27"),
-        ("-d f8e4m3", {"STAND_IN_COMPUTE": 8}, 5, "compute capability"),
-        ("-G 1 -y 1", {}, 6, "default stream"),
-    ],
-)
-def test_gpu_failures(perf, flags, variables, status, word):
-    perf(f"all_reduce --via nccl {SMALL} {flags}", **variables).fails(status, word)
-
-
-def test_declarations_match_the_real_headers():
-    nvcc = shutil.which("nvcc")
-    home = Path(os.environ.get("CUDA_HOME") or (Path(nvcc).resolve().parents[1] if nvcc else "/usr/local/cuda"))
-    nccl = next((path for path in (home / "include/nccl.h", Path("/usr/include/nccl.h")) if path.exists()), None)
-    if nccl is None or not (home / "include/cuda.h").exists():
-        pytest.skip("the headers of CUDA and NCCL are absent")
-    if int(re.findall(r"#define NCCL_VERSION_CODE (\d+)", nccl.read_text())[0]) < 22800:
-        pytest.skip("NCCL's header is older than 2.28")
-    source = Path(__file__).with_name("declarations.cxx")
-    command = [os.environ.get("CXX", "g++"), "-std=c++20", "-fsyntax-only", f"-I{ROOT}", f"-I{home}/include", source]
-    subprocess.run(command, check=True, timeout=DEADLINE)
-
-
-@pytest.mark.parametrize(("gpus", "status", "word"), [(0, 77, "no GPU"), (1, 1, "NCCL's log lacks")])
-def test_the_gpu_test_passes_neither_without_a_gpu_nor_without_sennit_in_nccl(perf, gpus, status, word):
-    done = subprocess.run(
-        [sys.executable, ROOT / "tests/gpu/run.py", "--build", BUILD],
-        env=perf.environment({"LD_LIBRARY_PATH": STAND_INS, "STAND_IN_GPUS": gpus}),
-        capture_output=True,
-        text=True,
-        timeout=DEADLINE,
-    )
-    assert done.returncode == status and word in done.stdout, done.stdout + done.stderr

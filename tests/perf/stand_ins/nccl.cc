@@ -14,13 +14,16 @@
 #include <vector>
 
 #include "kernels/types.h"
-#include "perf/via/gpu_abi.h"
+#include "perf/via/nccl_abi.h"
 #include "sennit.h"
+#include "tests/fake_cuda/control.h"
 #include "tests/perf/stand_ins/stand_in.h"
 
-using namespace sennit::perf::gpu;
+using namespace sennit::perf::nccl;
+using sennit::cuda::Address;
 using namespace stand_in;
 
+extern "C" int cuCtxGetDevice(int*);
 extern "C" int cuMemAlloc_v2(Address*, size_t);
 extern "C" int cuMemFree_v2(Address);
 
@@ -74,6 +77,13 @@ struct Batch {
 thread_local int group_depth = 0;
 thread_local std::vector<std::future<int>> joining;
 thread_local std::map<Communicator*, Batch> batches;
+
+// A collective's kernel waits for those of the other ranks, whether or not anybody waits for them.
+void launch(Stream stream, std::function<void()> kernel) {
+  fake_cuda::enqueue(stream, std::move(kernel), fake_cuda::Start::kUnasked);
+}
+
+char* on_host(const void* address, size_t bytes) { return reinterpret_cast<char*>(fake_cuda::reach(address, bytes)); }
 
 Communicator& communicator(Comm comm) { return *static_cast<Communicator*>(comm); }
 size_t bytes_of(size_t count, int type) { return count * sennit::size_of(static_cast<sennit::DataType>(type)); }
@@ -141,9 +151,13 @@ int collective(Function function, int shares, Comm handle, Stream stream, const 
   Communicator* comm = &communicator(handle);
   note("collective " + std::to_string(bytes_of(count, type)) + " at " +
        std::to_string(reinterpret_cast<Address>(output)));
-  stand_in_enqueue(stream, [=] {
-    comm->expect(function(comm->group, on_host(input), on_host(output), count, type, extras..., 0, nullptr));
-    comm->damage(on_host(output), bytes_of(count, type) * (shares > 0 ? shares : comm->ranks));
+  launch(stream, [=] {
+    note("kernel");
+    size_t bytes = bytes_of(count, type) * (shares > 0 ? shares : comm->ranks);
+    char* results = on_host(output, bytes);
+    comm->expect(
+        function(comm->group, on_host(input, bytes_of(count, type)), results, count, type, extras..., 0, nullptr));
+    comm->damage(results, bytes);
   });
   return 0;
 }
@@ -170,7 +184,7 @@ EXPORTED int ncclGroupEnd() {
   int result = 0;
   for (auto& future : std::exchange(joining, {})) result = std::max(result, future.get());
   for (auto& [comm, batch] : std::exchange(batches, {})) {
-    stand_in_enqueue(batch.stream, [owner = comm, messages = batch.messages] { run_batch(*owner, messages); });
+    launch(batch.stream, [owner = comm, messages = batch.messages] { run_batch(*owner, messages); });
   }
   return result;
 }
@@ -179,8 +193,10 @@ EXPORTED int ncclCommInitRank(Comm* comm, int ranks, UniqueId id, int rank) {
   std::filesystem::path folder = std::getenv("STAND_IN_FOLDER");
   auto* made = new Communicator{.prefix = folder / id.bytes.data(), .rank = rank, .ranks = ranks};
   *comm = made;
+  int device = 0;
+  if (cuCtxGetDevice(&device) != 0) return kInvalidUsage;
   ncclGroupStart();
-  joining.push_back(std::async(std::launch::async, join, made, stand_in_device()));
+  joining.push_back(std::async(std::launch::async, join, made, device));
   return ncclGroupEnd();
 }
 EXPORTED int ncclCommDestroy(Comm comm) {
@@ -213,15 +229,16 @@ EXPORTED int ncclReduceScatter(const void* in, void* out, size_t count, int type
   return collective(sennit_reduce_scatter, 1, comm, stream, in, out, count, type, op);
 }
 EXPORTED int ncclSend(const void* in, size_t count, int type, int peer, Comm comm, Stream stream) {
-  return add_message(comm, stream, {true, on_host(in), bytes_of(count, type), peer});
+  return add_message(comm, stream, {true, on_host(in, bytes_of(count, type)), bytes_of(count, type), peer});
 }
 EXPORTED int ncclRecv(void* out, size_t count, int type, int peer, Comm comm, Stream stream) {
-  return add_message(comm, stream, {false, on_host(out), bytes_of(count, type), peer});
+  return add_message(comm, stream, {false, on_host(out, bytes_of(count, type)), bytes_of(count, type), peer});
 }
 
 // The build of an old NCCL hides what follows.
 EXPORTED int ncclCommInitRankConfig(Comm* comm, int ranks, UniqueId id, int rank, Config* config) {
-  note("CTA policy " + std::to_string(config->cta_policy));
+  auto show = [](int field) { return field == Config::kUnset ? " -" : " " + std::to_string(field); };
+  note("config" + show(config->cta_policy) + show(config->nvlink_scheduling) + show(config->most_peers));
   return ncclCommInitRank(comm, ranks, id, rank);
 }
 EXPORTED int ncclMemAlloc(void** memory, size_t bytes) {

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
-#include <functional>
 #include <string>
 #include <string_view>
 
@@ -27,14 +25,4 @@ inline void note(const std::string& event) {
   if (kWanted) std::fputs(("stand-in: " + event + "\n").c_str(), stderr);
 }
 
-// "Device" addresses have this bit set, so that a program which touches one directly crashes.
-inline constexpr uint64_t kDeviceBit = uint64_t{1} << 55;
-
-inline char* on_host(uint64_t address) { return reinterpret_cast<char*>(address ^ kDeviceBit); }
-inline char* on_host(const void* address) { return on_host(reinterpret_cast<uint64_t>(address)); }
-
 }  // namespace stand_in
-
-// From the driver's stand-in to NCCL's.
-EXPORTED void stand_in_enqueue(void* stream, std::function<void()> work);
-EXPORTED int stand_in_device();

@@ -5,27 +5,16 @@
 #include <cstddef>
 #include <cstdint>
 
-// What --via nccl needs of the CUDA driver and of NCCL, declared here so that the build needs neither.
-// Every function returns 0 for success. Each list calls F(name, parameters...).
-namespace sennit::perf::gpu {
+#include "kernels/cuda/abi.h"
 
-using Context = void*;
-using Stream = void*;
-using Event = void*;
-using Graph = void*;
-using GraphExec = void*;
-using Address = uint64_t;
+// What --via nccl needs of NCCL, declared here so that the build does not need it.
+// Every function returns 0 for success. Each list calls F(name, parameters...).
+namespace sennit::perf::nccl {
+
+using cuda::Stream;
 using Comm = void*;
 
-inline constexpr int kNotReady = 600;
-inline constexpr unsigned kNonBlockingStream = 1;
-inline constexpr int kCaptureThreadLocal = 1;
-inline constexpr int kPciBus = 33;
-inline constexpr int kPciDevice = 34;
-inline constexpr int kPciDomain = 50;
-inline constexpr int kComputeMajor = 75;
-
-inline constexpr int kNcclHeaders = 22809;  // the release that Config follows
+inline constexpr int kNcclHeaders = 22809;  // the release that these declarations follow
 inline constexpr int kNcclInProgress = 7;
 inline constexpr int kHostScalar = 1;
 inline constexpr int kSymmetricWindow = 1;
@@ -34,12 +23,13 @@ struct UniqueId {
   std::array<char, 128> bytes;
 };
 
+// As in NCCL 2.30.0. An older NCCL reads the fields that it knows, and a newer one has defaults for the rest.
 struct Config {
   static constexpr int kUnset = INT_MIN;
 
   size_t size = sizeof(Config);
   unsigned magic = 0xcafebeef;
-  unsigned version = kNcclHeaders;
+  unsigned version = 23000;
   int blocking = kUnset;
   int cluster_size = kUnset;
   int least_ctas = kUnset;
@@ -54,39 +44,12 @@ struct Config {
   int nvls_ctas = kUnset;
   int channels_per_peer = kUnset;
   int nvlink_scheduling = kUnset;
+  int graph_usage = kUnset;
+  int rma_contexts = kUnset;
+  int most_peers = kUnset;
 };
 
 // clang-format off
-#define SENNIT_CUDA_FUNCTIONS(F)                                        \
-  F(cuInit, unsigned)                                                   \
-  F(cuGetErrorString, int, const char**)                                \
-  F(cuDeviceGetCount, int*)                                             \
-  F(cuDeviceGet, int*, int)                                             \
-  F(cuDeviceGetName, char*, int, int)                                   \
-  F(cuDeviceGetAttribute, int*, int, int)                               \
-  F(cuDevicePrimaryCtxRetain, Context*, int)                            \
-  F(cuCtxSetCurrent, Context)                                           \
-  F(cuMemGetInfo_v2, size_t*, size_t*)                                  \
-  F(cuMemAlloc_v2, Address*, size_t)                                    \
-  F(cuMemFree_v2, Address)                                              \
-  F(cuMemsetD8Async, Address, unsigned char, size_t, Stream)            \
-  F(cuMemcpyHtoDAsync_v2, Address, const void*, size_t, Stream)         \
-  F(cuMemcpyDtoHAsync_v2, void*, Address, size_t, Stream)               \
-  F(cuStreamCreate, Stream*, unsigned)                                  \
-  F(cuStreamDestroy_v2, Stream)                                         \
-  F(cuStreamQuery, Stream)                                              \
-  F(cuStreamSynchronize, Stream)                                        \
-  F(cuEventCreate, Event*, unsigned)                                    \
-  F(cuEventDestroy_v2, Event)                                           \
-  F(cuEventRecord, Event, Stream)                                       \
-  F(cuEventElapsedTime, float*, Event, Event)                           \
-  F(cuStreamBeginCapture_v2, Stream, int)                               \
-  F(cuStreamEndCapture, Stream, Graph*)                                 \
-  F(cuGraphInstantiateWithFlags, GraphExec*, Graph, unsigned long long) \
-  F(cuGraphLaunch, GraphExec, Stream)                                   \
-  F(cuGraphExecDestroy, GraphExec)                                      \
-  F(cuGraphDestroy, Graph)
-
 #define SENNIT_NCCL_FUNCTIONS(F)                                            \
   F(ncclGetVersion, int*)                                                   \
   F(ncclGetUniqueId, UniqueId*)                                             \
@@ -122,4 +85,4 @@ struct Config {
 using ErrorText = const char*(int result);
 using LastErrorText = const char*(Comm);
 
-}  // namespace sennit::perf::gpu
+}  // namespace sennit::perf::nccl
