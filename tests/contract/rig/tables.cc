@@ -157,17 +157,17 @@ int CollTable::iallreduce(void* comm, void* send, void* receive, size_t count, T
 }
 
 int CollTable::iallgather(void* comm, void* share, void* whole, const Window& window, void* region,
-                          void** request) const {
+                          void** request, void* share_region) const {
   Fleeting<Part> parts(1);
   parts[0] = part_of(version(), region, whole, window.bytes);
-  return call(11, comm, share, 1, parts.data(), window.block_bytes, window.offset, window.bytes, region, request);
+  return call(11, comm, share, 1, parts.data(), window.block_bytes, window.offset, window.bytes, share_region != nullptr ? share_region : region, request);
 }
 
 int CollTable::ireducescatter(void* comm, void* whole, void* share, const Window& window, Type type, Op op,
-                              void* region, void** request) const {
+                              void* region, void** request, void* share_region) const {
   Fleeting<Part> parts(1);
   parts[0] = part_of(version(), region, whole, window.bytes);
-  return call(12, comm, 1, parts.data(), share, window.block_bytes, window.offset, window.bytes, type, op, region,
+  return call(12, comm, 1, parts.data(), share, window.block_bytes, window.offset, window.bytes, type, op, share_region != nullptr ? share_region : region,
               request);
 }
 

@@ -100,10 +100,11 @@ class CollTable final : public DeviceTable {
   int reduce_support(Type type, Op op, int* supported) const { return call(6, type, op, supported); }
   int iallreduce(void* comm, void* send, void* receive, size_t count, Type type, Op op, void* send_region,
                  void* receive_region, void** request) const;
-  // From v8. `whole` holds the window, and `share` this member's part of it.
-  int iallgather(void* comm, void* share, void* whole, const Window& window, void* region, void** request) const;
+  // From v8. `whole` holds the window, and `share` this member's part of it, in the same region by default.
+  int iallgather(void* comm, void* share, void* whole, const Window& window, void* region, void** request,
+                 void* share_region = nullptr) const;
   int ireducescatter(void* comm, void* whole, void* share, const Window& window, Type type, Op op, void* region,
-                     void** request) const;
+                     void** request, void* share_region = nullptr) const;
   int iflush(void* comm, void* data, int size, void* region, void** request) const {
     return call(late_slot(13), comm, data, size, region, request);
   }
