@@ -185,7 +185,8 @@ Operation* Group::release(Held* held, uint64_t block, const Call& call) {
   net::Endpoint::Lock lock = endpoint().lock();
   require_health();
   if (call.shape.on_device != held->on_device()) {
-    fail(Fault::kInvalidArgument, "a block is released on a stream if its all-reduce was started on one, and only then");
+    fail(Fault::kInvalidArgument,
+         "a block is released on a stream if its all-reduce was started on one, and only then");
   }
   Held::State& state = held->state(block);
   if (state.released) fail(Fault::kInvalidArgument, "block {} has been released already", block);

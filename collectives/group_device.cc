@@ -12,8 +12,8 @@ namespace {
 std::optional<int> ordinal_among(std::optional<int> given, const std::optional<device::Allocation>& input,
                                  const std::optional<device::Allocation>& output) {
   if (input && output && input->ordinal != output->ordinal) {
-    fail(Fault::kInvalidArgument, "the input is on GPU {} and the output on GPU {}; put both on one GPU", input->ordinal,
-         output->ordinal);
+    fail(Fault::kInvalidArgument, "the input is on GPU {} and the output on GPU {}; put both on one GPU",
+         input->ordinal, output->ordinal);
   }
   const std::optional<device::Allocation>& either = input ? input : output;
   if (!either) return given;

@@ -30,7 +30,11 @@ struct Observer {
 };
 
 // A posted call. Operations are reused, and one that gets the same call again keeps its plan and its schedule.
-class Operation final : public Task, public ListNode<ByAge>, public ListNode<ByUrgency>, public ListNode<ByTurn>, public ListNode<ByOwner> {
+class Operation final : public Task,
+                        public ListNode<ByAge>,
+                        public ListNode<ByUrgency>,
+                        public ListNode<ByTurn>,
+                        public ListNode<ByOwner> {
  public:
   Group* group = nullptr;
   Scheduler* scheduler = nullptr;

@@ -27,7 +27,9 @@ bool has_root(Collective collective) {
 }
 
 // No bit is left to say that the buffers are a GPU's, so that goes in a field that the call has no other use for.
-bool uses_root(const Fields& fields) { return fields.held != 0 || has_root(static_cast<Collective>(fields.collective)); }
+bool uses_root(const Fields& fields) {
+  return fields.held != 0 || has_root(static_cast<Collective>(fields.collective));
+}
 
 net::Signature with_place(uint64_t count, Fields fields, bool on_device) {
   if (on_device && uses_root(fields)) fields.uneven = 1;

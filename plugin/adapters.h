@@ -83,7 +83,8 @@ Result register_memory(void* comm, void* data, Length size, int kind, void** mem
                  [&] { *memory = from_nccl<Comm>(comm).register_memory(memory_of(data, checked_length(size), kind)); });
 }
 
-Result register_dma_buffer(void* comm, void* data, size_t size, int kind, uint64_t offset, int descriptor, void** memory);
+Result register_dma_buffer(void* comm, void* data, size_t size, int kind, uint64_t offset, int descriptor,
+                           void** memory);
 Result deregister_memory(void* comm, void* memory);
 Result test(void* request, int* done, int* size);
 Result close(void* resource);

@@ -45,7 +45,8 @@ std::vector<net::Contact> contacts_of(std::span<void* const> handles) {
 GpuSeat take_seat(Engine& engine, int pointer_kinds) {
   cuda::Context context = nullptr;
   cuda::driver().cuCtxGetCurrent(&context);
-  if (context == nullptr) fail(Fault::kSystem, "NCCL's proxy thread has no CUDA context; use SENNIT_COLLNET_REDUCE=cpu");
+  if (context == nullptr)
+    fail(Fault::kSystem, "NCCL's proxy thread has no CUDA context; use SENNIT_COLLNET_REDUCE=cpu");
   device::Gpu& gpu = engine.gpu(context);
   return {&gpu, gpu.reserve(), pointer_kinds};
 }
@@ -105,8 +106,8 @@ Member* CollNetSession::connect(CollNetListener& listener, std::span<void* const
   // Whatever can fail here alone comes before the join, which ends in an agreement.
   Group& group = *owned;
   device::Gpu* gpu = listener.seat.gpu;
-  Member* member =
-      adopt(std::make_unique<Member>(std::move(owned), *listener.endpoint, priority_of(traffic_class()), used_, std::move(listener.seat)));
+  Member* member = adopt(std::make_unique<Member>(std::move(owned), *listener.endpoint, priority_of(traffic_class()),
+                                                  used_, std::move(listener.seat)));
   try {
     group.join(contacts, rank);
     if (gpu != nullptr) group.use_gpu(gpu->context());

@@ -77,7 +77,8 @@ Result iallreduce(void* comm, void* send, void* receive, Length count, abi::Type
   *request = nullptr;
   return guarded("iallreduce", [&] {
     auto [type, op] = checked_reduction(type_number, op_number);
-    *request = from_nccl<Member>(comm).all_reduce(operand_of(send, send_memory), operand_of(receive, receive_memory), checked_length(count), type, op);
+    *request = from_nccl<Member>(comm).all_reduce(operand_of(send, send_memory), operand_of(receive, receive_memory),
+                                                  checked_length(count), type, op);
   });
 }
 
@@ -87,7 +88,8 @@ Result iallgather(void* comm, void* send, int count, abi::Part<V>* parts, size_t
   *request = nullptr;
   return guarded("iallgather", [&] {
     Window window{bytes_per_rank, window_offset, window_bytes};
-    *request = from_nccl<Member>(comm).all_gather(operand_of(send, send_memory), operand_of(window, count, parts), window);
+    *request =
+        from_nccl<Member>(comm).all_gather(operand_of(send, send_memory), operand_of(window, count, parts), window);
   });
 }
 
@@ -99,7 +101,8 @@ Result ireducescatter(void* comm, int count, abi::Part<V>* parts, void* receive,
   return guarded("ireducescatter", [&] {
     auto [type, op] = checked_reduction(type_number, op_number);
     Window window{bytes_per_rank, window_offset, window_bytes};
-    *request = from_nccl<Member>(comm).reduce_scatter(operand_of(window, count, parts), operand_of(receive, receive_memory), window, type, op);
+    *request = from_nccl<Member>(comm).reduce_scatter(operand_of(window, count, parts),
+                                                      operand_of(receive, receive_memory), window, type, op);
   });
 }
 

@@ -33,7 +33,8 @@ void shares_of(const Window& window, int ranks, size_t element_bytes, std::vecto
   for (size_t rank = 0; rank < into.size(); ++rank) into[rank] = (edge(rank + 1) - edge(rank)) / element_bytes;
 }
 
-Member::Member(std::unique_ptr<Group> group, net::Endpoint& endpoint, int priority, std::atomic<bool>& used, GpuSeat seat)
+Member::Member(std::unique_ptr<Group> group, net::Endpoint& endpoint, int priority, std::atomic<bool>& used,
+               GpuSeat seat)
     : Comm(seat.pointer_kinds), seat_(std::move(seat)), group_(std::move(group)), endpoint_(endpoint), used_(used) {
   call_.priority = priority;
   // Even for host buffers, because NCCL chooses the memory for each head and direction, and all need one plan.
@@ -90,7 +91,8 @@ Request* Member::post(Operand input, size_t input_bytes, Operand output, size_t 
   // The call must not keep a registration alive.
   std::unique_ptr<Call, void (*)(Call*)> forget(&call_, [](Call* call) { call->device = nullptr; });
   if (seat_.gpu != nullptr) {
-    call_.device = std::make_shared<device::Access>(nullptr, memory_of(input, input_bytes), memory_of(output, output_bytes));
+    call_.device =
+        std::make_shared<device::Access>(nullptr, memory_of(input, input_bytes), memory_of(output, output_bytes));
   }
   slot.operation = group_->post(call_);
   slot.member = this;

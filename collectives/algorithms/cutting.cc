@@ -77,7 +77,8 @@ uint64_t largest_piece(const Problem& problem, const Plan& plan) {
   uint64_t message = std::max(cluster.block_size != 0 ? cluster.block_size : usual, problem.element_bytes);
   Needs needs = needs_of(problem, plan);
   // All that a block moves may have to be staged.
-  if (problem.staged) needs.scratch = std::max<uint64_t>(needs.scratch, problem.has_shares() ? problem.ranks : plan.owners);
+  if (problem.staged)
+    needs.scratch = std::max<uint64_t>(needs.scratch, problem.has_shares() ? problem.ranks : plan.owners);
   uint64_t piece = message / needs.message;
   if (needs.scratch > 0) piece = std::min(piece, std::max(kScratchBytes / needs.scratch, problem.element_bytes));
   return piece - piece % cutting_unit(piece, problem.element_bytes);

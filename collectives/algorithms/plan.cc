@@ -91,7 +91,8 @@ Plan plan_pair(const Shape& shape) {
   plan.stride = shape.count * size_of(shape.type);
   if (!shape.on_device) return plan;
   // A call's device memory has been checked, so the count of blocks fits.
-  plan.blocks = static_cast<uint32_t>(std::max<uint64_t>(algorithms::divide_up(plan.stride, algorithms::kMostDeviceMessage), 1));
+  plan.blocks =
+      static_cast<uint32_t>(std::max<uint64_t>(algorithms::divide_up(plan.stride, algorithms::kMostDeviceMessage), 1));
   plan.block_bytes = plan.stride = std::min(plan.stride, algorithms::kMostDeviceMessage);
   plan.window_bytes = algorithms::kDeviceWindowBytes;
   return plan;

@@ -42,11 +42,12 @@ void refuse_capture(cuda::Stream stream) {
 
 Allocation Allocation::at(cuda::Address address) {
   Allocation found;
-  std::array names = {cuda::kPointerMemoryType, cuda::kPointerDevice,  cuda::kPointerRangeStart, cuda::kPointerRangeSize,
-                      cuda::kPointerBufferId,   cuda::kPointerContext, cuda::kPointerIsManaged};
-  std::array<void*, names.size()> values = {
-      &found.type, &found.ordinal, &found.begin, &found.bytes, &found.id, static_cast<void*>(&found.context),
-      &found.managed};
+  std::array names = {cuda::kPointerMemoryType, cuda::kPointerDevice,   cuda::kPointerRangeStart,
+                      cuda::kPointerRangeSize,  cuda::kPointerBufferId, cuda::kPointerContext,
+                      cuda::kPointerIsManaged};
+  std::array<void*, names.size()> values = {&found.type,   &found.ordinal, &found.begin,
+                                            &found.bytes,  &found.id,      static_cast<void*>(&found.context),
+                                            &found.managed};
   cuda::Result result = driver().cuPointerGetAttributes.attempt(names.size(), names.data(), values.data(), address);
   if (result == cuda::kInvalidValue) return {};
   if (result != cuda::kSuccess) cuda::fail_call("cuPointerGetAttributes", result);
@@ -58,12 +59,12 @@ std::optional<Allocation> examine(const void* data, uint64_t bytes, std::string_
   cuda::Address address = cuda::address_of(data);
   Allocation first = Allocation::at(address);
   if (!first.on_gpu()) {
-    fail(Fault::kInvalidArgument, "the {} at {} is not CUDA device memory; for host memory use the call without a stream",
-         name, data);
+    fail(Fault::kInvalidArgument,
+         "the {} at {} is not CUDA device memory; for host memory use the call without a stream", name, data);
   }
   if (bytes > first.begin + first.bytes - address || !Allocation::at(address + bytes - 1).on_gpu()) {
-    fail(Fault::kInvalidArgument, "the {} at {} must hold {} bytes, but its allocation ends before that; check the count",
-         name, data, bytes);
+    fail(Fault::kInvalidArgument,
+         "the {} at {} must hold {} bytes, but its allocation ends before that; check the count", name, data, bytes);
   }
   return first;
 }

@@ -76,7 +76,8 @@ Pins::Pins(net::Endpoint& endpoint, int ordinal)
 }
 
 void Pins::note_staging(std::string_view reason) {
-  std::call_once(noted_, [&] { log(LogLevel::kInfo, "memory of GPU {} goes without GPUDirect: {}", ordinal_, reason); });
+  std::call_once(noted_,
+                 [&] { log(LogLevel::kInfo, "memory of GPU {} goes without GPUDirect: {}", ordinal_, reason); });
 }
 
 // The peer-memory module comes first, because a dma-buf keeps freed memory from the GPU until it is deregistered.

@@ -25,7 +25,8 @@ struct Mirror {
 
 // The order of the steps is one in which they could run. Every algorithm sends the same data in a row, or right after
 // receiving it, so the latest send and the latest receive are all there is to remember.
-uint64_t plan_routes(const Schedule& schedule, const std::function<bool(const Step&)>& in_place, std::vector<Route>& into) {
+uint64_t plan_routes(const Schedule& schedule, const std::function<bool(const Step&)>& in_place,
+                     std::vector<Route>& into) {
   into.assign(schedule.steps.size(), {});
   uint64_t used = 0;
   Mirror sent;

@@ -22,6 +22,7 @@ struct Route {
 
 // `in_place` says whether the network can use a step's own memory. Returns the bytes of pinned memory that the
 // block needs.
-uint64_t plan_routes(const Schedule& schedule, const std::function<bool(const Step&)>& in_place, std::vector<Route>& into);
+uint64_t plan_routes(const Schedule& schedule, const std::function<bool(const Step&)>& in_place,
+                     std::vector<Route>& into);
 
 }  // namespace sennit::device

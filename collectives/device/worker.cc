@@ -149,8 +149,8 @@ void Worker::serve() {
 bool Worker::await_work() {
   std::unique_lock lock(mutex_);
   asleep_ = true;
-  changed_.wait(lock,
-                [&] { return stopping_ || !waiting_.empty() || !recorded_.empty() || !watched_.empty() || any_issued(); });
+  changed_.wait(
+      lock, [&] { return stopping_ || !waiting_.empty() || !recorded_.empty() || !watched_.empty() || any_issued(); });
   asleep_ = false;
   std::ranges::move(recorded_, std::back_inserter(watched_));
   recorded_.clear();

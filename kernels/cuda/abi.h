@@ -21,16 +21,16 @@ using GraphExec = struct GraphExecHandle*;
 inline Address address_of(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
 inline std::byte* pointer_to(Address address) { return reinterpret_cast<std::byte*>(address); }
 
-inline constexpr Result kSuccess = 0;           // CUDA_SUCCESS
-inline constexpr Result kInvalidValue = 1;      // CUDA_ERROR_INVALID_VALUE
-inline constexpr Result kOutOfMemory = 2;       // CUDA_ERROR_OUT_OF_MEMORY
-inline constexpr Result kDeinitialized = 4;     // CUDA_ERROR_DEINITIALIZED
-inline constexpr Result kNoDevice = 100;        // CUDA_ERROR_NO_DEVICE
-inline constexpr Result kInvalidImage = 200;    // CUDA_ERROR_INVALID_IMAGE
-inline constexpr Result kNoBinaryForGpu = 209;  // CUDA_ERROR_NO_BINARY_FOR_GPU
-inline constexpr Result kUnsupportedPtx = 222;  // CUDA_ERROR_UNSUPPORTED_PTX_VERSION
-inline constexpr Result kNotReady = 600;        // CUDA_ERROR_NOT_READY
-inline constexpr Result kNotSupported = 801;    // CUDA_ERROR_NOT_SUPPORTED
+inline constexpr Result kSuccess = 0;            // CUDA_SUCCESS
+inline constexpr Result kInvalidValue = 1;       // CUDA_ERROR_INVALID_VALUE
+inline constexpr Result kOutOfMemory = 2;        // CUDA_ERROR_OUT_OF_MEMORY
+inline constexpr Result kDeinitialized = 4;      // CUDA_ERROR_DEINITIALIZED
+inline constexpr Result kNoDevice = 100;         // CUDA_ERROR_NO_DEVICE
+inline constexpr Result kInvalidImage = 200;     // CUDA_ERROR_INVALID_IMAGE
+inline constexpr Result kNoBinaryForGpu = 209;   // CUDA_ERROR_NO_BINARY_FOR_GPU
+inline constexpr Result kUnsupportedPtx = 222;   // CUDA_ERROR_UNSUPPORTED_PTX_VERSION
+inline constexpr Result kNotReady = 600;         // CUDA_ERROR_NOT_READY
+inline constexpr Result kNotSupported = 801;     // CUDA_ERROR_NOT_SUPPORTED
 inline constexpr Result kCaptureImplicit = 906;  // CUDA_ERROR_STREAM_CAPTURE_IMPLICIT
 
 // Attributes of a device.
@@ -73,7 +73,7 @@ inline constexpr int kCaptureRelaxed = 2;          // CU_STREAM_CAPTURE_MODE_REL
 inline constexpr int kDmaBufferHandle = 1;         // CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD
 inline constexpr int kFlushCurrentContext = 0;     // CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX
 inline constexpr int kFlushToOwner = 100;          // CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER
-inline constexpr int kOrderedForOwner = 100;  // CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER
+inline constexpr int kOrderedForOwner = 100;       // CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER
 
 // Calls F(symbol, parameters...) for each function. All return a Result.
 // clang-format off

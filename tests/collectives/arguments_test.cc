@@ -170,9 +170,9 @@ TEST(Arguments, WithoutACudaDriverADeviceCallFailsEveryRankAndSaysSo) {
   if (dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL) != nullptr) GTEST_SKIP() << "this machine has a CUDA driver";
   run_job({.size = 2}, [](Rank& me) {
     int32_t value = 0;
-    sennit_status status = me.rank == 1
-                               ? sennit_all_reduce_on_stream(me.group, &value, &value, 1, kInt, SENNIT_SUM, 0, nullptr, nullptr)
-                               : sennit_all_reduce(me.group, &value, &value, 1, kInt, SENNIT_SUM, 0, nullptr);
+    sennit_status status =
+        me.rank == 1 ? sennit_all_reduce_on_stream(me.group, &value, &value, 1, kInt, SENNIT_SUM, 0, nullptr, nullptr)
+                     : sennit_all_reduce(me.group, &value, &value, 1, kInt, SENNIT_SUM, 0, nullptr);
     EXPECT_TRUE(fails_with(status, SENNIT_SYSTEM_ERROR, {"rank 1", "cannot load the CUDA driver"}));
   });
 }

@@ -25,7 +25,8 @@ class GpuDirect : public testing::Test {
     for (Kind kind : kAllKinds) {
       ++seed;
       uint64_t count = seed % 3 == 1 ? 90'001 : 10 * seed;
-      run_on_device(rank, {.kind = kind, .count = count, .in_place = seed % 2 == 0, .misalignment = seed % 5, .seed = seed});
+      run_on_device(rank,
+                    {.kind = kind, .count = count, .in_place = seed % 2 == 0, .misalignment = seed % 5, .seed = seed});
     }
   }
 };
@@ -73,27 +74,26 @@ TEST_F(GpuDirect, MemoryThatCannotBeRegisteredIsStagedByItsRankAlone) {
 }
 
 TEST_F(GpuDirect, AnAllocationIsRegisteredOnceAndAnotherAtItsAddressAnew) {
-  run_on_gpus(
-      over_verbs("ab"),
-      [](GpuRank& rank) {
-        rank.warm_up();
-        for (int round = 0; round < 4; ++round) {
-          uint64_t before = fake_verbs::calls("reg_dmabuf_mr");
-          rank.meet();
-          Numbers numbers(rank, 90'001, 0);
-          for (int call = 0; call < 3; ++call) {
-            numbers.set(rank.rank);
-            must(numbers.sum(rank.stream(), nullptr));
-            EXPECT_TRUE(numbers.are_summed());
-          }
-          rank.meet();
-          EXPECT_EQ(fake_verbs::calls("reg_dmabuf_mr"), before + 2);
-          // Each rank has two arenas and this buffer.
-          EXPECT_EQ(std::ranges::count(fake_verbs::regions(), true, &fake_verbs::RegionView::on_gpu), 6);
-          rank.meet();
-        }
-      },
-      {.reuses_addresses = true});
+  run_on_gpus(over_verbs("ab"),
+              [](GpuRank& rank) {
+                rank.warm_up();
+                for (int round = 0; round < 4; ++round) {
+                  uint64_t before = fake_verbs::calls("reg_dmabuf_mr");
+                  rank.meet();
+                  Numbers numbers(rank, 90'001, 0);
+                  for (int call = 0; call < 3; ++call) {
+                    numbers.set(rank.rank);
+                    must(numbers.sum(rank.stream(), nullptr));
+                    EXPECT_TRUE(numbers.are_summed());
+                  }
+                  rank.meet();
+                  EXPECT_EQ(fake_verbs::calls("reg_dmabuf_mr"), before + 2);
+                  // Each rank has two arenas and this buffer.
+                  EXPECT_EQ(std::ranges::count(fake_verbs::regions(), true, &fake_verbs::RegionView::on_gpu), 6);
+                  rank.meet();
+                }
+              },
+              {.reuses_addresses = true});
   EXPECT_EQ(staged_bytes(), 0U);
 }
 

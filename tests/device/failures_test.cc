@@ -23,7 +23,9 @@ TEST(DeviceArguments, BadOnesAreRefusedAndTheGroupWorksOn) {
     run_on_gpus(
         {.size = 1, .settings = kHolding},
         [](GpuRank& rank) {
-          auto refused = [](sennit_status status, Words words) { return fails_with(status, SENNIT_INVALID_ARGUMENT, words); };
+          auto refused = [](sennit_status status, Words words) {
+            return fails_with(status, SENNIT_INVALID_ARGUMENT, words);
+          };
           constexpr size_t kCount = kMiB / 2;
           Numbers good(rank, kCount, 0);
           std::vector<int32_t> host(kCount);
@@ -43,7 +45,8 @@ TEST(DeviceArguments, BadOnesAreRefusedAndTheGroupWorksOn) {
           EXPECT_TRUE(refused(sum(rank, nullptr, nullptr, 0, nullptr), {"current CUDA context"}));
           EXPECT_TRUE(refused(sennit_stream_wait(nullptr, stream), {"request"}));
           must(sennit_internal_on_stream(rank.group, 8, nullptr));
-          EXPECT_TRUE(refused(sennit_all_gather(rank.group, nullptr, nullptr, 0, SENNIT_INT8, 0, nullptr), {"no GPU 8"}));
+          EXPECT_TRUE(
+              refused(sennit_all_gather(rank.group, nullptr, nullptr, 0, SENNIT_INT8, 0, nullptr), {"no GPU 8"}));
           run_case(rank.group, {});
 
           rank.warm_up();
@@ -92,7 +95,8 @@ TEST(DeviceFailures, ARankThatCannotLoadOrAllocateFailsAll) {
 
 // Freeing a buffer that queued work still names is misuse, and so is a race with the memset.
 TEST(DeviceFailures, AnErrorInMidFlightFailsAllWithItsCause) {
-  for (const char* call : {"cuMemcpyDtoHAsync", "cuMemcpyHtoDAsync", "cuLaunchKernel", "cuEventRecord", "cuEventQuery"}) {
+  for (const char* call :
+       {"cuMemcpyDtoHAsync", "cuMemcpyHtoDAsync", "cuLaunchKernel", "cuEventRecord", "cuEventQuery"}) {
     run_on_gpus({.size = 2, .settings = {{"SENNIT_BLOCK_SIZE", "16K"}}}, [&](GpuRank& rank) {
       rank.warm_up();
       Numbers numbers(rank, 500'000, rank.rank);

@@ -53,9 +53,11 @@ TEST(DevicePipeline, AnUrgentOperationOvertakesOneInFlight) {
       std::atomic<int> count = 0;
       std::atomic<int> urgent_was = 0;
     } ends;
-    must(sennit_internal_detach(slow, -1, [](void* to, int, const char*, int) { ++static_cast<Ends*>(to)->count; }, &ends));
     must(sennit_internal_detach(
-        fast, -1, [](void* to, int, const char*, int) { static_cast<Ends*>(to)->urgent_was = ++static_cast<Ends*>(to)->count; },
+        slow, -1, [](void* to, int, const char*, int) { ++static_cast<Ends*>(to)->count; }, &ends));
+    must(sennit_internal_detach(
+        fast, -1,
+        [](void* to, int, const char*, int) { static_cast<Ends*>(to)->urgent_was = ++static_cast<Ends*>(to)->count; },
         &ends));
     rank.meet();
     if (rank.rank == 0) fake_cuda::unblock_call("cuLaunchKernel");
@@ -107,35 +109,36 @@ TEST(DevicePipeline, NoMixOfPrioritiesAndStreamsDeadlocks) {
 // As for CollNet, there is no gate, so blocks hold their memory until the peer comes. Each rank starts its groups in
 // another order, and the first ones take all the memory.
 TEST(DevicePipeline, GroupsThatHoldAllTheMemoryGetMoreRatherThanDeadlock) {
-  run_on_gpus({.size = 2, .settings = {{"SENNIT_BLOCK_SIZE", "2M"}, {"SENNIT_ALGORITHM", "direct"}}}, [](GpuRank& rank) {
-    constexpr size_t kGroups = 18;
-    std::vector<std::unique_ptr<Group>> groups;
-    std::vector<Numbers> buffers;
-    for (size_t i = 0; i < kGroups; ++i) {
-      groups.push_back(rank.group->member->split(0, 0));
-      groups.back()->use_gpu(rank.context);
-      buffers.emplace_back(rank, kMiB, rank.rank);
-    }
-    rank.meet();
-    uint64_t pinned = fake_cuda::pinned_bytes();
-    rank.meet();
-    std::vector<Operation*> operations;
-    for (size_t turn = 0; turn < kGroups; ++turn) {
-      size_t i = rank.rank == 0 ? turn : kGroups - 1 - turn;
-      Call call;
-      call.shape.collective = Collective::kAllReduce;
-      call.shape.type = DataType::kInt32;
-      call.shape.count = kMiB;
-      call.shape.on_device = true;
-      call.input = call.output = buffers[i].data();
-      call.device = std::make_shared<device::Access>();
-      operations.push_back(groups[i]->post(call));
-    }
-    for (Operation* operation : operations) group_of(*operation).wait(operation);
-    for (const Numbers& each : buffers) EXPECT_TRUE(each.are_summed());
-    EXPECT_GT(fake_cuda::pinned_bytes(), pinned);
-    rank.meet();
-  });
+  run_on_gpus({.size = 2, .settings = {{"SENNIT_BLOCK_SIZE", "2M"}, {"SENNIT_ALGORITHM", "direct"}}},
+              [](GpuRank& rank) {
+                constexpr size_t kGroups = 18;
+                std::vector<std::unique_ptr<Group>> groups;
+                std::vector<Numbers> buffers;
+                for (size_t i = 0; i < kGroups; ++i) {
+                  groups.push_back(rank.group->member->split(0, 0));
+                  groups.back()->use_gpu(rank.context);
+                  buffers.emplace_back(rank, kMiB, rank.rank);
+                }
+                rank.meet();
+                uint64_t pinned = fake_cuda::pinned_bytes();
+                rank.meet();
+                std::vector<Operation*> operations;
+                for (size_t turn = 0; turn < kGroups; ++turn) {
+                  size_t i = rank.rank == 0 ? turn : kGroups - 1 - turn;
+                  Call call;
+                  call.shape.collective = Collective::kAllReduce;
+                  call.shape.type = DataType::kInt32;
+                  call.shape.count = kMiB;
+                  call.shape.on_device = true;
+                  call.input = call.output = buffers[i].data();
+                  call.device = std::make_shared<device::Access>();
+                  operations.push_back(groups[i]->post(call));
+                }
+                for (Operation* operation : operations) group_of(*operation).wait(operation);
+                for (const Numbers& each : buffers) EXPECT_TRUE(each.are_summed());
+                EXPECT_GT(fake_cuda::pinned_bytes(), pinned);
+                rank.meet();
+              });
 }
 
 // The planner's promise that lets one spare arena serve any block.

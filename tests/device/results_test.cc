@@ -30,23 +30,24 @@ TEST(DeviceResults, EveryTypeAndReductionHasTheHostsBits) {
 
 TEST(DeviceResults, EveryCollectiveIsRightInPlaceAndNot) {
   for (int size : {1, 2, 4}) {
-    run_on_gpus({.size = size, .settings = {{"SENNIT_BLOCK_SIZE", "4K"}, {"SENNIT_TRANSPORT", size == 2 ? "tcp" : "shm"}}},
-                [](GpuRank& rank) {
-                  uint64_t seed = 0;
-                  for (Kind kind : kAllKinds) {
-                    for (uint64_t count : {0, 1, 4099}) {
-                      for (bool in_place : {false, true}) {
-                        ++seed;
-                        run_on_device(rank, {.kind = kind,
-                                             .count = count,
-                                             .root = static_cast<int>(seed % rank.size),
-                                             .in_place = in_place,
-                                             .misalignment = seed % 7,
-                                             .seed = seed});
-                      }
-                    }
-                  }
-                });
+    run_on_gpus(
+        {.size = size, .settings = {{"SENNIT_BLOCK_SIZE", "4K"}, {"SENNIT_TRANSPORT", size == 2 ? "tcp" : "shm"}}},
+        [](GpuRank& rank) {
+          uint64_t seed = 0;
+          for (Kind kind : kAllKinds) {
+            for (uint64_t count : {0, 1, 4099}) {
+              for (bool in_place : {false, true}) {
+                ++seed;
+                run_on_device(rank, {.kind = kind,
+                                     .count = count,
+                                     .root = static_cast<int>(seed % rank.size),
+                                     .in_place = in_place,
+                                     .misalignment = seed % 7,
+                                     .seed = seed});
+              }
+            }
+          }
+        });
   }
 }
 
@@ -135,10 +136,10 @@ TEST(DeviceResults, SendsOfSeveralBlocksPairUpByTagAndOrder) {
     }
     for (const Numbers& each : in) {
       rank.on_stream();
-      must(rank.rank == 0
-               ? sennit_receive(rank.group, each.data(), each.size(), SENNIT_INT32, peer, 7, 0, &requests.emplace_back())
-               : sennit_internal_receive_any(rank.group, each.data(), each.size(), SENNIT_INT32, 7,
-                                             &requests.emplace_back()));
+      must(rank.rank == 0 ? sennit_receive(rank.group, each.data(), each.size(), SENNIT_INT32, peer, 7, 0,
+                                           &requests.emplace_back())
+                          : sennit_internal_receive_any(rank.group, each.data(), each.size(), SENNIT_INT32, 7,
+                                                        &requests.emplace_back()));
     }
     for (sennit_request* request : requests) must(sennit_wait(request));
     for (size_t i = 0; i < in.size(); ++i) EXPECT_TRUE(in[i].are(static_cast<int32_t>(10 * i) + peer, 1));

@@ -70,13 +70,15 @@ testing::AssertionResult Numbers::are(int32_t first, int32_t step) const {
   const auto* numbers = reinterpret_cast<const int32_t*>(fake_cuda::reach(data(), count_ * sizeof(int32_t)));
   for (size_t i = 0; i < count_; ++i) {
     int32_t wanted = first + step * static_cast<int32_t>(i);
-    if (numbers[i] != wanted) return testing::AssertionFailure() << text("element {} is {}, not {}", i, numbers[i], wanted);
+    if (numbers[i] != wanted)
+      return testing::AssertionFailure() << text("element {} is {}, not {}", i, numbers[i], wanted);
   }
   return testing::AssertionSuccess();
 }
 
 sennit_status Numbers::sum(void* stream, sennit_request** request, int priority) const {
-  return sennit_all_reduce_on_stream(group_, data(), data(), count_, SENNIT_INT32, SENNIT_SUM, priority, stream, request);
+  return sennit_all_reduce_on_stream(group_, data(), data(), count_, SENNIT_INT32, SENNIT_SUM, priority, stream,
+                                     request);
 }
 
 sennit_request* Numbers::start_sum(void* stream, int priority) const {

@@ -65,7 +65,8 @@ TEST(DeviceStreams, AMarkOutlivesItsRequestAndItsWord) {
       numbers.set(rank.rank);
       sennit_request* request = numbers.start_sum(rank.stream());
       must(sennit_internal_mark(request, &marks.emplace_back()));
-      must(sennit_internal_detach(request, -1, [](void*, int, const char*, int) {}, nullptr));
+      must(sennit_internal_detach(
+          request, -1, [](void*, int, const char*, int) {}, nullptr));
       for (uint64_t mark : marks) must(sennit_internal_hold_stream(mark, rank.stream()));
       rank.synchronize();
       EXPECT_TRUE(numbers.are_summed());

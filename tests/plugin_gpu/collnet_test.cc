@@ -99,7 +99,8 @@ struct TwoHeads {
 
 testing::AssertionResult counts_up(std::span<const int32_t> numbers, size_t first, size_t step) {
   for (size_t i = 0; i < numbers.size(); ++i) {
-    if (std::cmp_not_equal(numbers[i], first + i * step)) return testing::AssertionFailure() << i << " is " << numbers[i];
+    if (std::cmp_not_equal(numbers[i], first + i * step))
+      return testing::AssertionFailure() << i << " is " << numbers[i];
   }
   return testing::AssertionSuccess();
 }

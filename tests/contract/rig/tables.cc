@@ -156,19 +156,20 @@ int CollTable::iallreduce(void* comm, void* send, void* receive, size_t count, T
   return call(10, comm, send, receive, count, type, op, send_region, receive_region, request);
 }
 
-int CollTable::iallgather(void* comm, void* share, void* whole, const Window& window, void* region,
-                          void** request, void* share_region) const {
+int CollTable::iallgather(void* comm, void* share, void* whole, const Window& window, void* region, void** request,
+                          void* share_region) const {
   Fleeting<Part> parts(1);
   parts[0] = part_of(version(), region, whole, window.bytes);
-  return call(11, comm, share, 1, parts.data(), window.block_bytes, window.offset, window.bytes, share_region != nullptr ? share_region : region, request);
+  return call(11, comm, share, 1, parts.data(), window.block_bytes, window.offset, window.bytes,
+              share_region != nullptr ? share_region : region, request);
 }
 
 int CollTable::ireducescatter(void* comm, void* whole, void* share, const Window& window, Type type, Op op,
                               void* region, void** request, void* share_region) const {
   Fleeting<Part> parts(1);
   parts[0] = part_of(version(), region, whole, window.bytes);
-  return call(12, comm, 1, parts.data(), share, window.block_bytes, window.offset, window.bytes, type, op, share_region != nullptr ? share_region : region,
-              request);
+  return call(12, comm, 1, parts.data(), share, window.block_bytes, window.offset, window.bytes, type, op,
+              share_region != nullptr ? share_region : region, request);
 }
 
 }  // namespace contract
