@@ -3,7 +3,9 @@ PERF_COLLECTIVES := all_reduce reduce broadcast all_gather gather reduce_scatter
   sendrecv hypercube
 PERF_PROGRAMS := $(PERF_COLLECTIVES:%=$(BUILD)/bin/%_perf$(NAME_SUFFIX))
 PERF_LIBRARY := $(BUILD)/lib/libsennit-perf.so
-PERF_OBJECTS := $(call objects_of,$(filter-out perf/main.cc,$(call sources_in,perf))) $(KERNELS_OBJECTS)
+# It calls the CUDA driver itself, but leaves the CUDA kernels to the engine.
+PERF_OBJECTS := $(call objects_of,$(filter-out perf/main.cc,$(call sources_in,perf)) kernels/cuda/driver.cc) \
+  $(filter-out $(BUILD)/obj/kernels/cuda/%,$(KERNELS_OBJECTS))
 
 $(BUILD)/obj/perf/main/%.o: perf/main.cc perf/program.h mk/compile.mk
 	@mkdir -p $(@D)

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 BUILD = (ROOT / os.environ.get("BUILD", "build")).resolve()
 STAND_INS = BUILD / "tests/stand-ins"
@@ -100,6 +102,8 @@ class Programs:
     def start(self, command: str | list[str], *, under: tuple[str, ...] = (), **variables) -> subprocess.Popen[str]:
         """`command` is a collective's name and its flags."""
         name, *flags = command.split() if isinstance(command, str) else command
+        if ON_DEVICE in " ".join(flags) and not (BUILD / "obj/kernels/cuda/image.name").read_text().strip():
+            pytest.skip("built without nvcc (make deps-cuda)")
         if "nccl" in flags or "device" in flags:
             variables = {"LD_LIBRARY_PATH": WITH_GPU} | variables
         process = subprocess.Popen(

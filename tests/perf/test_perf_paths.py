@@ -4,7 +4,17 @@ import json
 import re
 
 import pytest
-from perf_runs import COLLECTIVES, FULL, REDUCING, ROOTED, STAND_INS, UNCHECKED_IN_PLACE, VIAS, all_right, watched_plugin
+from perf_runs import (
+    COLLECTIVES,
+    FULL,
+    REDUCING,
+    ROOTED,
+    STAND_INS,
+    UNCHECKED_IN_PLACE,
+    VIAS,
+    all_right,
+    watched_plugin,
+)
 
 QUICK = "-n 2 -w 0"
 SMALL = f"-b 4K -e 4K {QUICK}"
