@@ -61,5 +61,17 @@ sennit_status sennit_internal_mark(sennit_request* request, uint64_t* mark);
 // Holds `stream` until the end that `mark`, not 0, names. Returns at once. Any number of its GPU's streams may be held.
 sennit_status sennit_internal_hold_stream(uint64_t mark, void* stream);
 
+struct sennit_internal_piece {
+  void* data;
+  uint64_t bytes;
+};
+
+// Queue a kernel in `stream` that copies pieces of device memory end to end into `flat`, or back. They are no
+// operations: the group, which must not have failed, only lends its kernels.
+sennit_status sennit_internal_pack(sennit_group* group, int device, void* stream, const sennit_internal_piece* pieces,
+                                   uint64_t count, void* flat);
+sennit_status sennit_internal_unpack(sennit_group* group, int device, void* stream, const sennit_internal_piece* pieces,
+                                     uint64_t count, const void* flat);
+
 #pragma GCC visibility pop
 }

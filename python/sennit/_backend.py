@@ -61,13 +61,13 @@ def create(store: c10d.Store, rank: int, size: int, timeout: timedelta, *, in_or
     return cast(c10d.Backend, _extension.create(store, rank, size, timeout, interfaces, in_order))
 
 
-def of(process_group: dist.ProcessGroup) -> Backend | None:
-    """None unless sennit serves the group's CPU tensors, under whichever name."""
-    cpu = torch.device("cpu")
-    if _extension is None or cpu not in getattr(process_group, "_device_types", ()):
+def of(process_group: dist.ProcessGroup, device_type: str = "cpu") -> Backend | None:
+    """None unless sennit serves the group's tensors on such devices, under whichever name."""
+    device = torch.device(device_type)
+    if _extension is None or device not in getattr(process_group, "_device_types", ()):
         return None
     try:
-        backend = process_group._get_backend(cpu)
+        backend = process_group._get_backend(device)
     except RuntimeError:  # a group written in Python need have no backend
         return None
     backend = getattr(backend, "wrapped_pg", backend)  # under TORCH_DISTRIBUTED_DEBUG=DETAIL
@@ -88,8 +88,9 @@ def is_failing() -> bool:
 
 
 def _register(name: str, *, in_order: bool) -> None:
+    # PyTorch makes a backend the default only of devices that have none, so CUDA stays NCCL's.
     if name.upper() not in dist.Backend._plugins:
-        dist.Backend.register_backend(name, functools.partial(create, in_order=in_order), devices=["cpu"])
+        dist.Backend.register_backend(name, functools.partial(create, in_order=in_order), devices=["cpu", "cuda"])
 
 
 @functools.cache

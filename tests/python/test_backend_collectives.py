@@ -61,8 +61,9 @@ def same(a, b):
 class Trial:
     """One random call. `shared` draws alike on all ranks; layouts and waiting differ between them."""
 
-    def __init__(self, rank, size, seed, dtype, reduction):
+    def __init__(self, rank, size, seed, dtype, reduction, device):
         self.rank, self.size, self.seed, self.dtype, self.reduction = rank, size, seed, dtype, reduction
+        self.device = device
         self.shared, self.own = random.Random(seed), random.Random(f"{seed}/{rank}")
         self.shape = self.shared.choice(SHAPES)
         self.root = self.shared.randrange(size)
@@ -90,8 +91,9 @@ class Trial:
         place = (shape, strides, int(layout == "offset"))
         image = memory.clone()
         image.as_strided(*place).copy_(values if afterwards is None else afterwards)
+        memory = memory.to(self.device)
         self.expected.append((memory, image, layout))
-        return memory.as_strided(*place).copy_(values)
+        return memory.as_strided(*place).copy_(values.to(self.device))
 
     def output(self, afterwards):
         return self.laid_out(torch.full(afterwards.shape, GUARD).to(self.dtype), afterwards)
@@ -112,7 +114,7 @@ class Trial:
             function(*arguments, async_op=True).get_future().wait()
         for memory, image, layout in self.expected:
             what = f"{kind.__name__} {self.reduction} {self.dtype} {self.shape} {layout}, seed {self.seed}"
-            assert same(memory, image), what
+            assert same(memory.cpu(), image), what
 
 
 def all_reduce(t):
@@ -180,14 +182,14 @@ REDUCING = [all_reduce, reduce, reduce_scatter, reduce_scatter_tensor]
 MOVING = [broadcast, all_gather, all_gather_into_tensor, gather, scatter, all_to_all, all_to_all_single]
 
 
-def random_calls(rank, size):
+def random_calls(rank, size, device="cpu"):
     seeds = itertools.count(1000 * size)
     for dtype in DTYPES * (10 if ranks.FULL else 1):
         for reduction in reductions_of(dtype):
-            trial = Trial(rank, size, next(seeds), dtype, reduction)
+            trial = Trial(rank, size, next(seeds), dtype, reduction, device)
             trial.run(trial.shared.choice(REDUCING))
         for kind in MOVING:
-            Trial(rank, size, next(seeds), dtype, "SUM").run(kind)
+            Trial(rank, size, next(seeds), dtype, "SUM", device).run(kind)
 
 
 @pytest.mark.parametrize(
@@ -377,7 +379,7 @@ def bad_arguments(rank, size):
         "no ReduceOp.AVG for tensors of type Bool": lambda: dist.all_reduce(two.bool(), ReduceOp.AVG),
         "no ReduceOp.PREMUL_SUM": lambda: dist.all_reduce(two.int(), dist._make_nccl_premul_sum(2.0)),
         "no ReduceOp.MAX for tensors of type Complex": lambda: backend.allreduce([two.cfloat()], ReduceOp.MAX),
-        "serves CPU tensors, and this one is on meta": lambda: backend.allreduce([two.to("meta")]),
+        "serves CPU and CUDA tensors, and this one is on meta": lambda: backend.allreduce([two.to("meta")]),
         "one tensor, not 2": lambda: backend.allreduce([two, three]),
         "freed": lambda: dist.all_reduce(freed),
         "dense tensors only": lambda: backend.broadcast([two.to_sparse()]),

@@ -106,7 +106,7 @@ class HeldChannel(Channel):
 
 
 def open_channel(group: dist.ProcessGroup, device: torch.device) -> Channel:
-    if device.type == "cpu" and (backend := _backend.of(group)) is not None:
+    if (backend := _backend.of(group, device.type)) is not None:
         return InOrderChannel(group, device) if backend.in_order else HeldChannel(group, device, backend)
     if device.type == "cuda" and "nccl" in group._get_backend(device).name():
         return InOrderChannel(group, device)

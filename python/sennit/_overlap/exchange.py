@@ -165,7 +165,7 @@ class Exchange:
 
     def _time(self, launch: Launch) -> None:
         self._launches.append(launch)
-        if _backend.of(self.channel.group) is None:
+        if _backend.of(self.channel.group, self.channel.device.type) is None:
             launch.work.get_future().add_done_callback(lambda _: setattr(launch, "end", time.monotonic()))
 
     def _write_spans(self, trace: Trace) -> None:

@@ -6,8 +6,9 @@
 
 namespace sennit::pytorch {
 
-// The torch.distributed backend. backend.cc has its life cycle, and collectives.cc, sparse.cc and point_to_point.cc its
-// calls. Where PyTorch has renamed a call, this overrides the older name, to which the newer one forwards.
+// The torch.distributed backend. backend.cc has its life cycle, and collectives.cc, coalesced.cc, sparse.cc and
+// point_to_point.cc its calls. Where PyTorch has renamed a call, this overrides the older name, to which the newer one
+// forwards.
 class Backend final : public c10d::Backend {
  public:
   using Started = c10::intrusive_ptr<c10d::Work>;

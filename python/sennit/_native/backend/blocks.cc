@@ -7,7 +7,7 @@
 namespace sennit::pytorch {
 namespace {
 
-Elements elements_of_block(const Call& call, const at::Tensor& block) {
+Elements elements_of_block(Call& call, const at::Tensor& block) {
   call.require_dense(block);
   Elements elements = Elements::to_reduce(block.scalar_type(), c10d::ReduceOp::SUM, call.job.title);
   call.require(block.is_contiguous() && !block.is_conj() && !block.is_neg(), "a block must be contiguous");
@@ -49,6 +49,7 @@ HeldSum::HeldSum(std::shared_ptr<Membership> membership, at::Tensor block, int p
 
 c10::intrusive_ptr<Work> HeldSum::release(int priority) {
   Call call(*membership_, "sennit:release", c10d::OpType::_ALLGATHER_BASE, Role::kRelease);
+  call.require_device(block_);
   sennit_held* held = held_.exchange(nullptr);
   call.require(held != nullptr, "this block has been released already");
   call.job.memory = std::move(memory_);

@@ -1,7 +1,10 @@
 #include "call.h"
 
+#include <c10/core/Event.h>
+
 #include <algorithm>
-#include <cstring>
+
+#include "streams.h"
 
 namespace sennit::pytorch {
 namespace {
@@ -20,37 +23,6 @@ Use use_of(const at::Tensor& tensor, bool writes, bool by_engine) {
   return {begin, begin + reach_of(tensor), writes, by_engine};
 }
 
-bool is_plain(const at::Tensor& tensor, at::ScalarType carrier) {
-  return tensor.scalar_type() == carrier && tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
-}
-
-// Calls `visit` with each tensor and its piece of `flat`.
-template <class Visit>
-void for_each_piece(const at::Tensor& flat, at::TensorList tensors, const Visit& visit) {
-  int64_t offset = 0;
-  for (const at::Tensor& tensor : tensors) {
-    if (tensor.numel() > 0) visit(tensor, flat.narrow(0, offset, tensor.numel()).view(tensor.sizes()));
-    offset += tensor.numel();
-  }
-}
-
-// An expanded tensor has one element for many places, which will do if the result is the same in all of them.
-void store(const at::Tensor& target, const at::Tensor& result, const char* call) {
-  at::Tensor distinct = target;
-  at::Tensor values = result;
-  for (int64_t axis = 0; axis < target.dim(); ++axis) {
-    if (target.stride(axis) != 0 || target.size(axis) == 1) continue;
-    distinct = distinct.narrow(axis, 0, 1);
-    values = values.narrow(axis, 0, 1);
-  }
-  if (values.numel() < result.numel()) {
-    at::Tensor repeated = values.expand_as(result).contiguous();
-    TORCH_CHECK_VALUE(std::memcmp(repeated.const_data_ptr(), result.const_data_ptr(), result.nbytes()) == 0, call,
-                      ": the output is an expanded tensor, which cannot hold this result; pass a clone of it");
-  }
-  distinct.copy_(values);
-}
-
 }  // namespace
 
 Call::Call(Membership& membership, const char* title, c10d::OpType type, Role role) : membership_(membership) {
@@ -66,14 +38,21 @@ void Call::require_rank(int64_t rank, const char* what) const {
           membership_.size() - 1);
 }
 
-void Call::require_cpu(const at::Tensor& tensor) const {
+void Call::require_device(const at::Tensor& tensor) {
   require(tensor.defined(), "a tensor is undefined");
-  require(tensor.is_cpu(), "the sennit backend serves CPU tensors, and this one is on ", tensor.device(),
-          "; move it, or give the group a backend for each device, as in \"cpu:sennit,cuda:nccl\"");
+  const c10::Device device = tensor.device();
+  if (device_)
+    return require(device == *device_, "the tensors must be on one device, but are on ", *device_, " and ", device);
+  require(device.is_cpu() || device.is_cuda(), "the sennit backend serves CPU and CUDA tensors, and this one is on ",
+          device, "; move it, or give the group a backend for each device, as in \"cpu:sennit,xpu:xccl\"");
+  device_ = device;
+  if (device.is_cpu()) return;
+  job.stream = current_stream(device);
+  job.landing = landing_stream(device);
 }
 
-void Call::require_dense(const at::Tensor& tensor) const {
-  require_cpu(tensor);
+void Call::require_dense(const at::Tensor& tensor) {
+  require_device(tensor);
   require(tensor.layout() == at::kStrided && !tensor.is_nested() && tensor.has_storage(),
           "this call takes dense tensors only; use to_dense()");
   require(tensor.numel() == 0 ||
@@ -120,7 +99,7 @@ std::optional<std::byte*> Call::use_directly(at::TensorList tensors, at::ScalarT
 
 at::Tensor Call::scratch(at::IntArrayRef sizes, at::ScalarType dtype) {
   Unobserved unobserved;
-  at::Tensor made = at::empty(sizes, at::TensorOptions(dtype).device(at::kCPU));
+  at::Tensor made = at::empty(sizes, at::TensorOptions(dtype).device(device_.value_or(at::kCPU)));
   job.memory.push_back(made.storage());
   return made;
 }
@@ -131,13 +110,23 @@ at::Tensor Call::flat_like(at::TensorList tensors, at::ScalarType carrier) {
   return scratch({count}, carrier);
 }
 
-void Call::copy_in(at::TensorList tensors, const at::Tensor& flat) {
-  for (const at::Tensor& tensor : tensors) make_way_for(use_of(tensor, false, false));
-  Unobserved unobserved;
-  for_each_piece(flat, tensors, [](const at::Tensor& tensor, const at::Tensor& piece) { piece.copy_(tensor); });
+Packing Call::packing_into(const at::Tensor& flat, int64_t parts) {
+  return {flat, parts, job.title, job.stream ? membership_.group() : nullptr};
 }
 
-void Call::copy_out_later(const at::Tensor& flat, at::TensorList tensors) {
+void Call::copy_in(at::TensorList tensors, const at::Tensor& flat, int64_t parts) {
+  for (const at::Tensor& tensor : tensors) make_way_for(use_of(tensor, false, false));
+  Unobserved unobserved;
+  packing_into(flat, parts).pack(tensors);
+  if (!job.stream) return;
+  // The copy is only queued. It ends before the job does, so a fence keeps later jobs from overtaking it.
+  for (const at::Tensor& tensor : tensors) {
+    job.uses.push_back(use_of(tensor, false, true));
+    c10::impl::VirtualGuardImpl(at::kCUDA).recordDataPtrOnStream(tensor.storage().data_ptr(), *job.stream);
+  }
+}
+
+void Call::copy_out_later(const at::Tensor& flat, at::TensorList tensors, int64_t parts) {
   // Views of our own keep the result going to this memory, whatever the script does to its tensors meanwhile.
   std::vector<at::Tensor> targets;
   for (const at::Tensor& tensor : tensors) {
@@ -147,10 +136,8 @@ void Call::copy_out_later(const at::Tensor& flat, at::TensorList tensors) {
     Unobserved unobserved;
     targets.push_back(tensor.alias());
   }
-  job.copies.emplace_back([flat, targets = std::move(targets), call = job.title] {
-    for_each_piece(flat, targets,
-                   [&](const at::Tensor& target, const at::Tensor& piece) { store(target, piece, call); });
-  });
+  job.copies.emplace_back(
+      [packing = packing_into(flat, parts), targets = std::move(targets)] { packing.unpack(targets); });
 }
 
 const std::byte* Call::read(at::TensorList tensors, at::ScalarType carrier) {
@@ -167,17 +154,37 @@ std::byte* Call::write(at::TensorList tensors, at::ScalarType carrier, uintptr_t
   return static_cast<std::byte*>(flat.mutable_data_ptr());
 }
 
-std::byte* Call::update(const at::Tensor& tensor, at::ScalarType carrier) {
-  if (std::optional<std::byte*> direct = use_directly(tensor, carrier, true, 0)) return *direct;
-  at::Tensor flat = flat_like(tensor, carrier);
-  copy_in(tensor, flat);
-  copy_out_later(flat, tensor);
+std::byte* Call::update(at::TensorList tensors, at::ScalarType carrier) {
+  if (std::optional<std::byte*> direct = use_directly(tensors, carrier, true, 0)) return *direct;
+  at::Tensor flat = flat_like(tensors, carrier);
+  copy_in(tensors, flat);
+  copy_out_later(flat, tensors);
+  return static_cast<std::byte*>(flat.mutable_data_ptr());
+}
+
+const std::byte* Call::read_by_rank(at::TensorList tensors, at::ScalarType carrier) {
+  for (const at::Tensor& tensor : tensors) require_dense(tensor);
+  at::Tensor flat = flat_like(tensors, carrier);
+  copy_in(tensors, flat, membership_.size());
+  return static_cast<const std::byte*>(flat.const_data_ptr());
+}
+
+std::byte* Call::write_by_rank(at::TensorList tensors, at::ScalarType carrier) {
+  for (const at::Tensor& tensor : tensors) require_dense(tensor);
+  at::Tensor flat = flat_like(tensors, carrier);
+  copy_out_later(flat, tensors, membership_.size());
   return static_cast<std::byte*>(flat.mutable_data_ptr());
 }
 
 c10::intrusive_ptr<Work> Call::start(std::vector<at::Tensor> results) {
   require(!job.requests.empty(), "the list of tensors is empty");
   job.results = std::move(results);
+  if (job.stream && !job.copies.empty()) {
+    // The copies follow the caller's earlier work even if the engine has nothing to do, and ends at once.
+    auto called = std::make_shared<c10::Event>(at::kCUDA);
+    called->record(*job.stream);
+    job.copies.emplace(job.copies.begin(), [called, landing = *job.landing] { called->block(landing); });
+  }
   return membership_.start(std::move(job));
 }
 

@@ -1,9 +1,10 @@
 // The collectives on dense tensors. Each checks all its arguments before anything starts.
+#include "collectives.h"
+
 #include <algorithm>
 #include <numeric>
 
 #include "backend.h"
-#include "call.h"
 #include "elements.h"
 
 namespace sennit::pytorch {
@@ -36,56 +37,18 @@ struct Shares {
 // `whole` is one tensor with equal shares, or with `listed` a tensor for each rank.
 Shares shares_of(const Call& call, const Membership& group, at::TensorList whole, bool listed, const at::Tensor& share,
                  const Elements& elements) {
-  call.require_dtype(whole, share);
   uint64_t mine = elements.count_of(share);
   if (listed) {
+    call.require_dtype(whole, share);
     call.require_one_per_rank(whole);
     call.require(whole[group.rank()].numel() == share.numel(), "this rank's tensor has ", share.numel(),
                  " elements, but its entry in the list has ", whole[group.rank()].numel());
     Counts counts = counts_of(whole, elements);
     if (std::ranges::count(counts, mine) < group.size()) return {mine, offsets_of(counts)[group.rank()], counts};
   } else {
-    call.require(whole[0].numel() == share.numel() * group.size(), "the larger tensor must have ", group.size(),
-                 " times the ", share.numel(), " elements of the smaller, but has ", whole[0].numel());
+    require_whole_of(call, group, whole[0], share);
   }
   return {mine, mine * group.rank(), {}};
-}
-
-void add_all_reduce(Call& call, const at::Tensor& tensor, const c10d::ReduceOp& reduction) {
-  Elements elements = Elements::to_reduce(tensor.scalar_type(), reduction, call.job.title);
-  void* data = call.update(tensor, elements.carrier);
-  call.add([=, count = elements.count_of(tensor)](sennit_group* group, sennit_request** request) {
-    return elements.with_op(group, [&](sennit_op op) {
-      return sennit_all_reduce(group, data, data, count, elements.type, op, 0, request);
-    });
-  });
-}
-
-void add_all_gather(Call& call, const Membership& members, at::TensorList outputs, bool listed,
-                    const at::Tensor& input) {
-  Elements elements = Elements::to_move(input.scalar_type());
-  Shares shares = shares_of(call, members, outputs, listed, input, elements);
-  const std::byte* in = call.read(input, elements.carrier);
-  std::byte* out = call.write(outputs, elements.carrier, address(in) - elements.bytes_of(shares.my_offset));
-  call.add([=](sennit_group* group, sennit_request** request) {
-    if (shares.uneven.empty()) return sennit_all_gather(group, in, out, shares.mine, elements.type, 0, request);
-    return sennit_all_gather_v(group, in, out, shares.uneven.data(), elements.type, 0, request);
-  });
-}
-
-void add_reduce_scatter(Call& call, const Membership& members, const at::Tensor& output, at::TensorList inputs,
-                        bool listed, const c10d::ReduceOp& reduction) {
-  Elements elements = Elements::to_reduce(output.scalar_type(), reduction, call.job.title);
-  Shares shares = shares_of(call, members, inputs, listed, output, elements);
-  const std::byte* in = call.read(inputs, elements.carrier);
-  std::byte* out = call.write(output, elements.carrier, address(in) + elements.bytes_of(shares.my_offset));
-  call.add([=](sennit_group* group, sennit_request** request) {
-    return elements.with_op(group, [&](sennit_op op) {
-      if (shares.uneven.empty())
-        return sennit_reduce_scatter(group, in, out, shares.mine, elements.type, op, 0, request);
-      return sennit_reduce_scatter_v(group, in, out, shares.uneven.data(), elements.type, op, 0, request);
-    });
-  });
 }
 
 // Only the root could know of other sizes.
@@ -146,6 +109,49 @@ Counts counts_by_splits(const Call& call, const at::Tensor& tensor, const std::v
 
 }  // namespace
 
+void require_whole_of(const Call& call, const Membership& members, const at::Tensor& whole, const at::Tensor& share) {
+  call.require_dtype(whole, share);
+  call.require(whole.numel() == share.numel() * members.size(), "the larger tensor must have ", members.size(),
+               " times the ", share.numel(), " elements of the smaller, but has ", whole.numel());
+}
+
+void add_all_reduce(Call& call, at::TensorList tensors, const c10d::ReduceOp& reduction) {
+  Elements elements = Elements::to_reduce(tensors[0].scalar_type(), reduction, call.job.title);
+  void* data = call.update(tensors, elements.carrier);
+  call.add([=, count = elements.count_of(tensors)](sennit_group* group, sennit_request** request) {
+    return elements.with_op(group, [&](sennit_op op) {
+      return sennit_all_reduce(group, data, data, count, elements.type, op, 0, request);
+    });
+  });
+}
+
+void add_all_gather(Call& call, const Membership& members, at::TensorList outputs, bool listed,
+                    const at::Tensor& input) {
+  Elements elements = Elements::to_move(input.scalar_type());
+  Shares shares = shares_of(call, members, outputs, listed, input, elements);
+  const std::byte* in = call.read(input, elements.carrier);
+  std::byte* out = call.write(outputs, elements.carrier, address(in) - elements.bytes_of(shares.my_offset));
+  call.add([=](sennit_group* group, sennit_request** request) {
+    if (shares.uneven.empty()) return sennit_all_gather(group, in, out, shares.mine, elements.type, 0, request);
+    return sennit_all_gather_v(group, in, out, shares.uneven.data(), elements.type, 0, request);
+  });
+}
+
+void add_reduce_scatter(Call& call, const Membership& members, const at::Tensor& output, at::TensorList inputs,
+                        bool listed, const c10d::ReduceOp& reduction) {
+  Elements elements = Elements::to_reduce(output.scalar_type(), reduction, call.job.title);
+  Shares shares = shares_of(call, members, inputs, listed, output, elements);
+  const std::byte* in = call.read(inputs, elements.carrier);
+  std::byte* out = call.write(output, elements.carrier, address(in) + elements.bytes_of(shares.my_offset));
+  call.add([=](sennit_group* group, sennit_request** request) {
+    return elements.with_op(group, [&](sennit_op op) {
+      if (shares.uneven.empty())
+        return sennit_reduce_scatter(group, in, out, shares.mine, elements.type, op, 0, request);
+      return sennit_reduce_scatter_v(group, in, out, shares.uneven.data(), elements.type, op, 0, request);
+    });
+  });
+}
+
 Backend::Started Backend::broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) {
   Call call(*membership_, "sennit:broadcast", OpType::BROADCAST, options);
   const at::Tensor& tensor = call.only(tensors);
@@ -165,12 +171,6 @@ Backend::Started Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptio
   Call call(*membership_, "sennit:all_reduce", OpType::ALLREDUCE, options);
   if (call.only(tensors).is_sparse()) return allreduce_sparse(tensors, options);
   add_all_reduce(call, tensors[0], options.reduceOp);
-  return call.start(tensors);
-}
-
-Backend::Started Backend::allreduce_coalesced(Tensors& tensors, const c10d::AllreduceCoalescedOptions& options) {
-  Call call(*membership_, "sennit:all_reduce_coalesced", OpType::ALLREDUCE_COALESCED, options);
-  for (const at::Tensor& tensor : tensors) add_all_reduce(call, tensor, options.reduceOp);
   return call.start(tensors);
 }
 
@@ -202,34 +202,6 @@ Backend::Started Backend::_allgather_base(at::Tensor& output, at::Tensor& input,
   return call.start({output});
 }
 
-// `outputs` has a list for each rank, which gets that rank's inputs.
-Backend::Started Backend::allgather_coalesced(TensorLists& outputs, Tensors& inputs,
-                                              const c10d::AllgatherOptions& options) {
-  Call call(*membership_, "sennit:all_gather_coalesced", OpType::ALLGATHER_COALESCED, options);
-  call.require(std::ssize(outputs) == size_, "there must be a list of outputs for each of the ", size_, " ranks");
-  Tensors all;
-  for (const Tensors& of_rank : outputs) {
-    call.require(of_rank.size() == inputs.size(), "each list of outputs must be as long as the list of inputs");
-    all.insert(all.end(), of_rank.begin(), of_rank.end());
-  }
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    Tensors column;
-    for (const Tensors& of_rank : outputs) column.push_back(of_rank[index]);
-    add_all_gather(call, *membership_, column, true, inputs[index]);
-  }
-  if (size_ > 1) call.job.lists = outputs;
-  return call.start(all);
-}
-
-Backend::Started Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
-                                                          const c10d::AllgatherOptions& options) {
-  Call call(*membership_, "sennit:all_gather_coalesced", OpType::COALESCED, options);
-  call.require(outputs.size() == inputs.size(), "there must be as many outputs as inputs");
-  for (size_t index = 0; index < inputs.size(); ++index)
-    add_all_gather(call, *membership_, outputs[index], false, inputs[index]);
-  return call.start(outputs);
-}
-
 Backend::Started Backend::reduce_scatter(Tensors& outputs, TensorLists& inputs,
                                          const c10d::ReduceScatterOptions& options) {
   Call call(*membership_, "sennit:reduce_scatter", OpType::REDUCE_SCATTER, options);
@@ -242,16 +214,6 @@ Backend::Started Backend::_reduce_scatter_base(at::Tensor& output, at::Tensor& i
   Call call(*membership_, "sennit:reduce_scatter", OpType::_REDUCE_SCATTER_BASE, options);
   add_reduce_scatter(call, *membership_, output, input, false, options.reduceOp);
   return call.start({output});
-}
-
-Backend::Started Backend::reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
-                                                          const c10d::ReduceScatterOptions& options) {
-  Call call(*membership_, "sennit:reduce_scatter_coalesced", OpType::COALESCED, options);
-  call.require(outputs.size() == inputs.size(), "there must be as many outputs as inputs");
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    add_reduce_scatter(call, *membership_, outputs[index], inputs[index], false, options.reduceOp);
-  }
-  return call.start(outputs);
 }
 
 Backend::Started Backend::gather(TensorLists& outputs, Tensors& inputs, const c10d::GatherOptions& options) {

@@ -20,7 +20,11 @@ struct Elements {
   sennit_op op = SENNIT_SUM;
   std::optional<std::array<std::byte, 8>> factor{};  // of a premultiplied sum
 
-  uint64_t count_of(const at::Tensor& tensor) const { return tensor.numel() * lanes; }
+  uint64_t count_of(at::TensorList tensors) const {
+    uint64_t count = 0;
+    for (const at::Tensor& tensor : tensors) count += tensor.numel() * lanes;
+    return count;
+  }
   uint64_t bytes_of(uint64_t count) const { return count / lanes * c10::elementSize(carrier); }
 
   // Calls `post` with the engine's op.

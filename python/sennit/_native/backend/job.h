@@ -4,6 +4,7 @@
 #include <c10/util/SmallVector.h>
 
 #include <functional>
+#include <optional>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
 #include "sennit.h"
@@ -21,7 +22,7 @@ struct Use {
   uintptr_t begin = 0;
   uintptr_t end = 0;
   bool writes = false;
-  bool by_engine = true;  // or else by a copy, before the job starts or after it ends
+  bool by_engine = true;  // or else by a copy that no fence can order: one before the job starts, or after it ends
 
   bool clashes_with(const Use& other) const {
     return (writes || other.writes) && std::max(begin, other.begin) < std::min(end, other.end);
@@ -47,6 +48,10 @@ struct Job {
   bool follows_all = false;  // it ends only after the collectives before it
   double timeout = -1;       // in seconds, in place of the group's; 0 for none
   int peer = -1;
+
+  // Only with CUDA tensors.
+  std::optional<c10::Stream> stream;   // the caller's: the requests start after the work that is in it
+  std::optional<c10::Stream> landing;  // the copies go into it
 
   c10::SmallVector<Request, 1> requests;
   c10::SmallVector<Use, 2> uses;

@@ -8,7 +8,7 @@
 namespace sennit::pytorch {
 namespace {
 
-bool is_sennit_group(const c10::IValue& argument) {
+bool is_served_by_sennit(const c10::IValue& argument, c10::DeviceType type) {
   if (!argument.isCustomClass() ||
       *argument.type() != *c10::getCustomClassType<c10::intrusive_ptr<c10d::ProcessGroup>>()) {
     return false;
@@ -16,13 +16,18 @@ bool is_sennit_group(const c10::IValue& argument) {
   auto group = argument.toCustomClass<c10d::ProcessGroup>();
   std::vector<c10::Device> devices = group->getDeviceTypes();
   // A debugging wrapper gives the name of what it wraps.
-  return std::ranges::any_of(devices, &c10::Device::is_cpu) &&
-         group->getBackend(at::kCPU)->getBackendName() == "sennit";
+  return std::ranges::count(devices, type, &c10::Device::type) > 0 &&
+         group->getBackend(type)->getBackendName() == "sennit";
 }
 
-bool holds_other_device(const c10::IValue& argument) {
-  if (argument.isList()) return std::ranges::any_of(argument.toListRef(), holds_other_device);
-  return argument.isTensor() && argument.toTensor().defined() && !argument.toTensor().is_cpu();
+// That of any tensor that is not on the CPU decides which of a group's backends is called.
+c10::DeviceType device_type_of(c10::ArrayRef<c10::IValue> arguments) {
+  for (const c10::IValue& argument : arguments) {
+    c10::DeviceType type = argument.isList() ? device_type_of(argument.toListRef()) : at::kCPU;
+    if (argument.isTensor() && argument.toTensor().defined()) type = argument.toTensor().device().type();
+    if (type != at::kCPU) return type;
+  }
+  return at::kCPU;
 }
 
 template <c10::DispatchKey kBit>
@@ -34,7 +39,9 @@ struct Copying final : at::native::MathOpFallback {
 template <c10::DispatchKey kBit>
 void dispatch_view(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
   auto arguments = torch::jit::last(*stack, op.schema().arguments().size());
-  if (std::ranges::any_of(arguments, is_sennit_group) && std::ranges::none_of(arguments, holds_other_device)) {
+  c10::DeviceType type = device_type_of(arguments);
+  if (std::ranges::any_of(arguments,
+                          [&](const c10::IValue& argument) { return is_served_by_sennit(argument, type); })) {
     op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kBit), stack);
   } else {
     Copying<kBit>().fallback_impl(op, keys, stack);

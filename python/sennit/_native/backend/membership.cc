@@ -8,6 +8,7 @@
 #include "c_api_internal.h"
 #include "courier.h"
 #include "errors.h"
+#include "exports.h"
 #include "interpreter.h"
 
 namespace sennit::pytorch {
@@ -20,6 +21,17 @@ struct Memberships {
   std::mutex mutex;
   std::vector<std::weak_ptr<Membership>> all;
 };
+
+void warn_once_if_gpus_share_a_host(const sennit_group* group) {
+  constexpr int kWarn = 1;
+  static std::atomic<bool> warned = false;
+  if (warned) return;
+  int ranks = sennit_internal_ranks_on_host(group);
+  if (ranks < 2 || warned.exchange(true)) return;
+  std::string line = c10::str(ranks, " ranks of a group share this host, and the sennit backend has no NVLink path ",
+                              "between their GPUs; \"cpu:sennit,cuda:nccl\" is likely to be faster");
+  sennit_internal_log(kWarn, line.c_str());
+}
 
 }  // namespace
 
@@ -129,10 +141,18 @@ bool Membership::needs_fence(Work& work) {
 // Returns how many of the requests the engine took.
 size_t Membership::post(Work& work, bool fenced) {
   const Job& job = work.job_;
+  // Only the host can make copies after the end, and time a wait for a send or receive.
+  const bool marked = job.stream && !work.has_copies_ && work.lands_after_.empty() && !job.is_point_to_point();
   for (size_t posted = 0; posted < job.requests.size(); ++posted) {
     sennit_request* request = nullptr;
     sennit_status status = fenced ? sennit_internal_fence(group_.get()) : SENNIT_OK;
+    if (status == SENNIT_OK && job.stream)
+      status = sennit_internal_on_stream(group_.get(), job.stream->device_index(), job.stream->native_handle());
     if (status == SENNIT_OK) status = job.requests[posted](group_.get(), &request);
+    if (uint64_t mark = 0;
+        status == SENNIT_OK && marked && sennit_internal_mark(request, &mark) == SENNIT_OK && mark != 0) {
+      work.marks_.push_back(mark);
+    }
     if (status == SENNIT_OK) status = sennit_internal_detach(request, job.timeout, Work::on_notice, &work);
     if (status == SENNIT_OK) continue;
     work.note_end(job.requests.size() - posted, status, sennit_last_error(), -1);
@@ -149,6 +169,7 @@ c10::intrusive_ptr<Work> Membership::start(Job job) {
   const Job& started = work->job_;
   std::unique_lock lock(mutex_);
   if (!group_) raise(SENNIT_ABORTED, started.title, "its process group has been destroyed");
+  if (started.stream) warn_once_if_gpus_share_a_host(group_.get());
   bool fenced = needs_fence(*work);
   work->place_ = open_.insert(open_.end(), work);
   bool refused = post(*work, fenced) == 0;

@@ -50,7 +50,7 @@ at::Tensor add_gather_of_entries(Call& call, const at::Tensor& mine, const std::
 Backend::Started Backend::allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) {
   Call call(*membership_, "sennit:sparse_all_reduce", c10d::OpType::_ALLREDUCE_SPARSE, options);
   const at::Tensor& tensor = call.only(tensors);
-  call.require_cpu(tensor);
+  call.require_device(tensor);
   if (!tensor.is_sparse()) return allreduce(tensors, options);
   bool averages = options.reduceOp.op_ == c10d::ReduceOp::AVG && (tensor.is_floating_point() || tensor.is_complex());
   call.require(averages || options.reduceOp.op_ == c10d::ReduceOp::SUM,
@@ -61,6 +61,8 @@ Backend::Started Backend::allreduce_sparse(Tensors& tensors, const c10d::Allredu
   std::vector<int64_t> entries = entries_of_ranks(*this, mine, options, call.job.title);
   at::Tensor indices = add_gather_of_entries(call, mine._indices().t(), entries);
   at::Tensor values = add_gather_of_entries(call, mine._values(), entries);
+  // The result gets new memory, which the caching allocator will take to be in use only on the stream that made it.
+  call.job.landing = call.job.stream;
   call.job.copies.emplace_back([=, ranks = size_] {
     at::Tensor sum = at::_sparse_coo_tensor_unsafe(indices.t(), values, tensor.sizes(), tensor.options()).coalesce();
     if (averages) sum._values().div_(ranks);

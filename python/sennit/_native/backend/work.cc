@@ -1,5 +1,7 @@
 #include "work.h"
 
+#include <c10/core/StreamGuard.h>
+
 #include <limits>
 
 #include "c_api_internal.h"
@@ -8,6 +10,7 @@
 #include "interpreter.h"
 #include "membership.h"
 #include "process.h"
+#include "streams.h"
 
 namespace sennit::pytorch {
 namespace {
@@ -103,10 +106,11 @@ std::exception_ptr Work::make_copies() {
   try {
     if (status_ != SENNIT_OK) raise(status_, job_.title, failure_);
     for (const auto& earlier : lands_after_) earlier->land();
-    for (const auto& copy : job_.copies) {
-      Unobserved unobserved;
-      copy();
-    }
+    if (job_.copies.empty()) return nullptr;
+    Unobserved unobserved;
+    c10::OptionalStreamGuard on_its_stream(job_.landing);
+    for (const auto& copy : job_.copies) copy();
+    if (job_.landing) job_.landing->synchronize();
     return nullptr;
   } catch (const std::exception&) {
     return std::current_exception();
@@ -121,6 +125,8 @@ void Work::deliver() {
   bool marks_outcome = outcome && !std::exchange(outcome_claimed_, true);
   lock.unlock();
   if (marks_future) {
+    // A future makes its consumers wait for the work that is in the current stream now, so that must not be a busy one.
+    c10::OptionalStreamGuard on_its_stream(job_.landing);
     exception_ ? future->setError(exception_) : future->markCompleted(value());
   } else if (future && !future->completed()) {
     // Another thread is about to mark it. This does not wait for the callbacks.
@@ -141,11 +147,23 @@ c10::IValue Work::value() const {
 bool Work::wait(std::chrono::milliseconds timeout) {
   // A send or receive may stay posted for ever, as in Gloo. The group's timeout counts from the wait.
   bool own_limit = timeout > kNoTimeout;
+  if (!own_limit && hold_current_stream()) return true;
   double limit = own_limit ? to_seconds(timeout) : job_.is_point_to_point() ? membership_->timeout() : 0;
   if (!await(limit > 0 ? limit : std::numeric_limits<double>::infinity())) time_out(limit, !own_limit);
   land();
   deliver();
   if (exception_) std::rethrow_exception(exception_);
+  return true;
+}
+
+// False if the host must wait instead.
+bool Work::hold_current_stream() {
+  if (!job_.stream || marks_.size() < job_.requests.size() || has_ended()) return false;
+  membership_->require_this_process();
+  c10::Stream stream = current_stream(job_.stream->device());
+  for (uint64_t mark : marks_) check(sennit_internal_hold_stream(mark, stream.native_handle()), job_.title);
+  holds_a_stream_ = true;
+  membership_->hand_over();
   return true;
 }
 
@@ -180,7 +198,7 @@ int Work::sourceRank() const {
 }
 
 std::vector<at::Tensor> Work::result() {
-  TORCH_CHECK(has_ended(), job_.title, " has no result yet; wait for it first");
+  TORCH_CHECK(has_ended() || holds_a_stream_, job_.title, " has no result yet; wait for it first");
   if (std::exception_ptr error = exception()) std::rethrow_exception(error);
   return job_.results;
 }
@@ -191,16 +209,18 @@ void Work::abort() {
 
 Work::Future Work::getFuture() {
   c10::TypePtr tensors = c10::ListType::ofTensors();
-  return future_in(future_, job_.lists.empty() ? tensors : c10::ListType::create(tensors));
+  std::vector<c10::Device> devices;
+  if (job_.stream) devices.push_back(job_.stream->device());
+  return future_in(future_, job_.lists.empty() ? tensors : c10::ListType::create(tensors), std::move(devices));
 }
 
-Work::Future Work::getFutureResult() { return future_in(outcome_, c10::IntType::get()); }
+Work::Future Work::getFutureResult() { return future_in(outcome_, c10::IntType::get(), {}); }
 
-Work::Future Work::future_in(Future& slot, const c10::TypePtr& type) {
+Work::Future Work::future_in(Future& slot, const c10::TypePtr& type, std::vector<c10::Device> devices) {
   membership_->require_this_process();
   if (of_this_process<Courier>().closing()) await(std::numeric_limits<double>::infinity());
   std::unique_lock lock(state_);
-  if (!slot) slot = c10::make_intrusive<c10::ivalue::Future>(type);
+  if (!slot) slot = c10::make_intrusive<c10::ivalue::Future>(type, std::move(devices));
   Future future = slot;
   wanted_by_callback_ |= Courier::is_this_thread();
   bool ended = has_ended();

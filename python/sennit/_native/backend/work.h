@@ -16,7 +16,8 @@ class Membership;
 //   ended      the engine is done with it. The notice comes under the engine's lock, so it only takes note
 //   landed     its copies are made, and its group has let go of it
 //   delivered  its futures are complete
-// Whoever comes first does the last two: a waiter, a poller or the courier.
+// Whoever comes first does the last two: a waiter, a poller or the courier. On a GPU, landing waits until the copies
+// have run. So every stream sees the result of a job that has landed, and its memory may go back to any stream's pool.
 class Work final : public c10d::Work {
  public:
   Work(std::shared_ptr<Membership> membership, Job job, const std::optional<std::vector<at::Tensor>>& profiled);
@@ -51,9 +52,10 @@ class Work final : public c10d::Work {
   // NOLINTNEXTLINE(bugprone-exception-escape): the engine cannot unwind, and a lost notice would be a hang
   static void on_notice(void* work, int status, const char* failure, int peer) noexcept;
   void note_end(size_t requests, int status, const char* failure, int peer);
+  bool hold_current_stream();
   std::exception_ptr make_copies();
   void deliver();
-  Future future_in(Future& slot, const c10::TypePtr& type);
+  Future future_in(Future& slot, const c10::TypePtr& type, std::vector<c10::Device> devices);
   c10::IValue value() const;
   void time_out(double seconds, bool for_good);
 
@@ -65,7 +67,9 @@ class Work final : public c10d::Work {
   uint64_t sequence_ = 0;
   std::list<c10::intrusive_ptr<Work>>::iterator place_;
   std::vector<c10::intrusive_ptr<Work>> lands_after_;
-  std::atomic<bool> given_up_ = false;  // a wait timed out, or was interrupted
+  std::atomic<bool> given_up_ = false;   // a wait timed out, or was interrupted
+  c10::SmallVector<uint64_t, 1> marks_;  // of its requests' ends, if a stream may wait for them in the host's place
+  std::atomic<bool> holds_a_stream_ = false;
 
   std::mutex state_;  // taken under the engine's lock, so its holder never waits for anything
   size_t open_requests_;
