@@ -72,7 +72,7 @@ def succeed(function, size, *arguments, **options):
     return outcomes
 
 
-def launch(function, size, *arguments, backend=None, env=None, deadline=120, rate=None, after_failure=None):
+def launch(function, size, *arguments, backend=None, env=None, deadline=120, rate=None, after_failure=None, gpu=False):
     """Calls `function(rank, size, *arguments)` on `size` ranks and gives their outcomes.
 
     backend: the default process group's, or "served" for sennit in Gloo's place.
@@ -81,6 +81,7 @@ def launch(function, size, *arguments, backend=None, env=None, deadline=120, rat
     deadline: seconds after which the ranks print their stacks and are ended.
     rate: such as "20mbit". The ranks talk TCP over a private loopback that carries this much in all.
     after_failure: seconds that the other ranks are given once one has failed; by default, until the deadline.
+    gpu: whether the ranks see a stand-in GPU; see fake_gpu.py.
     """
     variables = {"WORLD_SIZE": size, "LOCAL_WORLD_SIZE": size, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
     variables |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
@@ -96,7 +97,7 @@ def launch(function, size, *arguments, backend=None, env=None, deadline=120, rat
             "deadline": deadline,
             "after_failure": deadline if after_failure is None else after_failure,
         }
-        statuses = _ask(rate, job)
+        statuses = _ask(rate, gpu, job)
         return [_read_outcome(Path(folder), rank, status) for rank, status in enumerate(statuses)]
 
 
@@ -124,17 +125,19 @@ def _read_outcome(folder, rank, status):
 
 
 @functools.cache
-def _server(rate):
-    command = [sys.executable, __file__]
+def _server(rate, gpu):
+    command = [sys.executable, __file__, *(["--gpu"] if gpu else [])]
     command = on_slow_link(rate, command, seconds=86400) if rate else command
     environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+    if gpu:
+        environment["LD_PRELOAD"] = str(importlib.import_module("fake_gpu").runtime())
     server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
     atexit.register(server.communicate)
     return server
 
 
-def _ask(rate, job):
-    server = _server(rate)
+def _ask(rate, gpu, job):
+    server = _server(rate, gpu)
     try:
         if server.poll() is None:
             pickle.dump(job, server.stdin)
@@ -158,6 +161,8 @@ def _serve():
     sys.modules["triton"] = None  # of no use on a CPU, and it reports the frozen heap as leaks
     for name in PRELOADED:
         importlib.import_module(name)
+    if "--gpu" in sys.argv:
+        importlib.import_module("fake_gpu").replace_kernels()
     gc.collect()
     gc.freeze()  # or each rank's collections would copy the whole heap
     while True:

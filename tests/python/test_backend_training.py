@@ -20,7 +20,7 @@ def new_model(sparse=False):
 
 
 def momentum(parameters):
-    return torch.optim.SGD(parameters, lr=0.3, momentum=0.9)
+    return torch.optim.SGD(parameters, lr=0.3, momentum=0.9, foreach=False)  # which cannot mix in DTensors
 
 
 def train(model, optimizer, rank=0, size=1):
@@ -71,7 +71,7 @@ def fsdp(rank, size, shape=None):
     from torch.distributed.fsdp import fully_shard
 
     names = ("replicas", "shards") if shape else None
-    mesh = dist.init_device_mesh("cpu", shape or (size,), mesh_dim_names=names)
+    mesh = dist.init_device_mesh(torch.get_default_device().type, shape or (size,), mesh_dim_names=names)
     model = new_model()
     for part in (model[1], model[3], model):
         fully_shard(part, mesh=mesh)
@@ -87,7 +87,7 @@ def tensor_parallel(rank, size):
     from torch.distributed.tensor import Replicate, Shard, distribute_tensor
     from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
-    mesh = dist.init_device_mesh("cpu", (size,))
+    mesh = dist.init_device_mesh(torch.get_default_device().type, (size,))
     uneven = torch.arange(35.0).view(7, 5)
     moved = distribute_tensor(uneven, mesh, [Shard(0)]).redistribute(mesh, [Shard(1)])
     assert torch.equal(moved.redistribute(mesh, [Replicate()]).to_local(), uneven)
