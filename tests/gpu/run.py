@@ -1,99 +1,143 @@
-"""Runs real NCCL over sennit, with two ranks on one GPU as separate nodes. It needs only Python and the build.
+"""Checks sennit on one GPU, with no network and nothing to install. docs/gpu.md describes the steps.
 
-Exits with 0 if every case passed, 1 if one failed, and 77 without a GPU.
+Exits with 0 if no step failed, 1 if one did, 2 if the test could not run, and 77 without a GPU or after a rehearsal.
 """
 
 import argparse
 import os
-import re
+import resource
+import shlex
+import shutil
+import signal
 import subprocess
 import sys
-from dataclasses import dataclass, field
+import time
 from pathlib import Path
 
-NO_GPU = 77
-CUDA_ERROR = 2
-DEADLINE = 240
+from proof.bundle import MANIFEST, Bundle, with_libraries
+from proof.machine import CannotRunError, Gpu, NoGpuError, Python, clean_environment, host_facts
+from proof.report import Report
+from proof.runner import FAILED, PASSED, Step, run_steps
+from proof.steps import all_steps
+from proof.steps.frameworks import Extensions
+from proof.testbed import Testbed
 
-# Two processes take turns on the GPU, so an operation costs milliseconds whatever its size.
-SIZES = "-b 8 -e 32M -f 16 -n 2"
-EVERY_REDUCTION = "-b 1M -e 1M -n 1 -w 0 -d all -o all"
-BY_NET = (r"Using network sennit", r"via NET/sennit/")
-BY_COLLNET = (r"Using network sennit", r"via COLLNET/sennit/", r"AllReduce: \d+ Bytes -> Algo COLLNET_")
-NET_ONLY = {"NCCL_COLLNET_ENABLE": "0"}
-COLLNET = {"NCCL_COLLNET_ENABLE": "1"}
-
-
-@dataclass
-class Case:
-    title: str
-    command: str
-    logged: tuple[str, ...]
-    variables: dict[str, str] = field(default_factory=dict)
+HERE = Path(__file__).resolve().parent
+# None for the copy of this file in a bundle.
+CHECKOUT = None if (HERE / MANIFEST).exists() else HERE.parents[1]
+STEP_FAILED, CANNOT_RUN, NO_GPU = 1, 2, 77
+# It leaves time to end a step that hangs, within eight minutes.
+SECONDS = 465
 
 
-CASES = [
-    Case("net, all-reduce", f"all_reduce {SIZES}", BY_NET, NET_ONLY),
-    Case("net over TCP, all-reduce", f"all_reduce {SIZES}", BY_NET, NET_ONLY | {"SENNIT_TRANSPORT": "tcp"}),
-    Case("net, all-to-all", f"alltoall {SIZES}", BY_NET, NET_ONLY),
-    Case("CollNet, all-reduce", f"all_reduce {SIZES}", BY_COLLNET, COLLNET),
-    Case("CollNet over TCP, all-reduce", f"all_reduce {SIZES}", BY_COLLNET, COLLNET | {"SENNIT_TRANSPORT": "tcp"}),
-    Case("CollNet, every type and reduction", f"all_reduce {EVERY_REDUCTION}", BY_COLLNET, COLLNET),
-]
-
-
-def run(build: Path, command: str, variables: dict[str, str]) -> subprocess.CompletedProcess[str]:
-    name, *flags = command.split()
-    inherited = {key: value for key, value in os.environ.items() if not key.startswith(("NCCL_", "SENNIT_"))}
-    return subprocess.run(
-        [build / f"bin/{name}_perf", "--via", "nccl", "-T", "60", *flags],
-        env=inherited | {"NCCL_SOCKET_IFNAME": "lo", "NCCL_CONF_FILE": os.devnull} | variables,
-        capture_output=True,
-        text=True,
-        errors="replace",
-        timeout=DEADLINE,
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, help="where the logs go, and where a checkout has its gpu-bundle/")
+    parser.add_argument("--report", type=Path, help="the report; by default gpu-report.txt beside the logs")
+    parser.add_argument("--python", action="append", default=[], help="another Python with frameworks; repeatable")
+    parser.add_argument("--only", nargs="+", default=[""], metavar="NAME", help="the steps whose names start so")
+    parser.add_argument(
+        "--rehearse", action="store_true", help="accept stand-ins for the GPU; nothing counts as passed"
     )
+    options = parser.parse_args()
+    options.build = (options.build or (CHECKOUT / "build" if CHECKOUT else Path())).resolve()
+    options.report = options.report or options.build / "gpu-report.txt"
+    return options
 
 
-def problem_with(case: Case, build: Path, log: Path) -> str | None:
-    variables = case.variables | {
-        "NCCL_NET_PLUGIN": str(build / "lib/libnccl-net-sennit.so"),
-        "NCCL_NET": "sennit",
-        "NCCL_TESTS_DEVICE": "0",
-        "NCCL_DEBUG": "INFO",
-        "NCCL_DEBUG_SUBSYS": "INIT,NET,TUNING",
-    }
+def find_bundle(build: Path) -> Bundle:
+    """In a checkout, a bundle that is missing or stale is built, if this machine can."""
+    if CHECKOUT is None:
+        return Bundle(HERE)
     try:
-        done = run(build, f"{case.command} --ranks 2", variables)
-    except subprocess.TimeoutExpired:
-        return f"it did not end within {DEADLINE} s"
-    output = done.stdout + done.stderr
-    log.write_text(output)
-    if done.returncode != 0 or "Out of bounds values : 0 OK" not in output:
-        return f"status {done.returncode}: {done.stderr.strip()[-500:]}"
-    missing = [pattern for pattern in case.logged if not re.search(pattern, output)]
-    return f"NCCL's log lacks {missing}" if missing else None
+        bundle = Bundle(build / "gpu-bundle")
+        bundle.require_made_from(CHECKOUT)
+    except CannotRunError as cause:
+        print(f"Building, because {cause}", flush=True)
+        # The name that make was given, since its dependency files know no other.
+        name = build.relative_to(CHECKOUT) if build.is_relative_to(CHECKOUT) else build
+        command = ["make", "--no-print-directory", "-C", str(CHECKOUT), "gpu-bundle", f"BUILD={name}"]
+        outside_make = {key: value for key, value in os.environ.items() if key not in ("MAKEFLAGS", "MAKELEVEL")}
+        if not shutil.which("make") or subprocess.run(command, env=outside_make).returncode != 0:
+            raise CannotRunError(
+                f"{cause}. It cannot be built here: run `make gpu-bundle` where it can, and copy that folder"
+            ) from cause
+        bundle = Bundle(build / "gpu-bundle")
+    return bundle
+
+
+def python_paths(options: argparse.Namespace) -> list[str]:
+    """The first that has a framework runs it. Links stay, since they tell a Python which environment it is in."""
+    venv = options.build / "venv/bin/python"
+    paths = [*options.python, sys.executable, *([venv] if CHECKOUT and venv.exists() else [])]
+    return list(dict.fromkeys(os.path.abspath(shutil.which(os.path.expanduser(path)) or path) for path in paths))
+
+
+def chosen(steps: list[Step], prefixes: list[str]) -> list[Step]:
+    for prefix in prefixes:
+        if not any(step.name.startswith(prefix) for step in steps):
+            raise CannotRunError(f"no step's name starts with '{prefix}'; use {' '.join(step.name for step in steps)}")
+    return [step for step in steps if step.name.startswith(tuple(prefixes))]
+
+
+def run_test(options: argparse.Namespace, report: Report) -> None:
+    start = time.monotonic()
+    report.describe({"Command": shlex.join(sys.argv), **host_facts()})
+    logs = options.build / "gpu-test-logs"
+    shutil.rmtree(logs, ignore_errors=True)
+    logs.mkdir(parents=True)
+    environment = clean_environment()
+    gpu = Gpu.find(environment, logs)
+    if gpu.why_unreal() and not options.rehearse:
+        raise NoGpuError(gpu.why_unreal())
+    report.describe(gpu.facts())
+
+    before_building = time.monotonic()
+    bundle = find_bundle(options.build)
+    deadline = start + SECONDS + time.monotonic() - before_building
+    spares = bundle.spares_needed(environment)
+    environment = with_libraries(environment, spares)
+    report.describe({"sennit": bundle.origin, "Spares": ", ".join(sorted(each.name for each in spares)) or "none used"})
+    pythons = [Python.at(path, environment, logs) for path in python_paths(options)]
+    for python in pythons:
+        report.describe({"Python": str(python)})
+
+    bed = Testbed(bundle, gpu, pythons, environment, logs, options.rehearse)
+    extensions = Extensions(bed)
+    steps = chosen(all_steps(bed, extensions), options.only)
+    try:
+        if any(step.name == Extensions.STEP and not step.obstacle for step in steps):
+            extensions.start()
+        for result in run_steps(steps, logs, environment, deadline):
+            report.add(result)
+    finally:
+        extensions.stop()
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build", type=Path, default=Path("build"))
-    build = parser.parse_args().build.resolve()
+    options = parse_options()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda received, _: sys.exit(128 + received))  # so that the running step is ended
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # steps that hang are aborted
 
-    probe = run(build, "all_reduce --ranks 1 -b 8 -e 8", {})
-    if probe.returncode == CUDA_ERROR and re.search("cannot open the CUDA driver|cuInit failed", probe.stderr):
-        print(f"NOT RUN: there is no GPU. {probe.stderr.strip()}")
+    try:
+        report = Report(options.report, rehearsal=options.rehearse)
+    except OSError as error:
+        print(f"NOT RUN: cannot write {options.report} ({error.strerror}); name another file", file=sys.stderr)
+        return CANNOT_RUN
+    try:
+        run_test(options, report)
+    except NoGpuError as cause:
+        report.close(f"NOT RUN: there is no GPU: {cause}")
         return NO_GPU
-
-    logs = build / "gpu-test-logs"
-    logs.mkdir(exist_ok=True)
-    for number, case in enumerate(CASES, 1):
-        log = logs / f"{number}.log"
-        if problem := problem_with(case, build, log):
-            print(f"FAILED {case.title}: {problem}\nThe output is in {log}")
-            return 1
-        print(f"passed {case.title}", flush=True)
-    return 0
+    except (CannotRunError, OSError) as cause:
+        report.close(f"NOT RUN: {cause}")
+        return CANNOT_RUN
+    report.close(report.totals())
+    if report.counts[FAILED]:
+        return STEP_FAILED
+    return 0 if report.counts[PASSED] else NO_GPU
 
 
 if __name__ == "__main__":

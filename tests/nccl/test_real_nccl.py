@@ -321,3 +321,35 @@ def test_sennit_run_outside_a_launcher_leaves_usable_rdma_to_nccl(nccl, tmp_path
     assert run.status == 0
     assert run.nets and "sennit" not in run.nets
     assert "sennit run was not given --verbs" in run.log
+
+
+def test_the_gpu_test_tells_from_nccls_log_what_was_used(nccl, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tests/gpu")
+    from proof.nccl_log import LOGGING, NcclLog
+    from proof.runner import StepFailedError
+
+    def log_of(name, variables):
+        (tmp_path / name).mkdir()
+        monkeypatch.chdir(tmp_path / name)
+        assert nccl(LOGGING | variables, "--ranks 2 100K").algorithms
+        return NcclLog(tmp_path / name)
+
+    collnet = log_of("collnet", COLLNET)
+    collnet.require_net("sennit")
+    collnet.require_collnet()
+    assert re.fullmatch(r"NCCL 2\.\S+ used sennit's net and CollNet, with ABI v\d+", collnet.summary())
+    assert not collnet.collnet_has_gpu_buffers()
+
+    net = log_of("net", NET | {"NCCL_PROTO": "LL128"})
+    net.require_net("sennit")
+    net.require_protocol("LL128")
+
+    fallen_back = log_of("socket", {"NCCL_NET_PLUGIN": "absent"})
+    fallen_back.require_net("Socket")
+    for false_claim in (
+        net.require_collnet,
+        lambda: net.require_protocol("LL"),
+        lambda: fallen_back.require_net("sennit"),
+    ):
+        with pytest.raises(StepFailedError):
+            false_claim()
