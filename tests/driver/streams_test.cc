@@ -258,9 +258,9 @@ TEST_F(Streams, AnotherThreadSpoilsACaptureUnlessItIsRelaxed) {
 
 TEST_F(Streams, ManyThreadsShareTheDevice) {
   restart({.lateness_ms = 0});
-  std::vector<std::jthread> threads;
+  std::array<std::jthread, 4> threads;
   for (int index = 0; index < 4; ++index) {
-    threads.emplace_back([this, index] {
+    threads[index] = std::jthread([this, index] {
       OK(cuCtxSetCurrent(contexts[index % 2]));
       void* helper = new_stream();
       for (int round = 0; round < 50; ++round) {

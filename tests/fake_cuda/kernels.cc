@@ -60,7 +60,9 @@ class Footprint {
       throw std::runtime_error((writes ? "writes " : "reads ") + describe(address, bytes) + ", which " + fault);
     uint64_t begin = std::max(address / kTile * kTile, memory->address);
     uint64_t end = std::min(address / kTile * kTile + kTile, memory->address + memory->bytes);
-    return tiles_.try_emplace(begin, memory, begin, end, memory->contents + (begin - memory->address)).first->second;
+    Tile& tile = tiles_[begin];
+    if (!tile.memory) tile = {memory, begin, end, memory->contents + (begin - memory->address)};
+    return tile;
   }
 
   static void add_runs(Access next, uint64_t word, std::vector<Access>& runs) {

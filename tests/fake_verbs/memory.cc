@@ -51,7 +51,8 @@ std::shared_ptr<GpuMemory::Pages> ask_driver(const char* function, Key key) {
   fake_cuda::Pages found;
   if (find == nullptr || !find(key, &found)) return nullptr;
   reinterpret_cast<decltype(&fake_cuda::fake_cuda_on_flush)>(dlsym(driver, "fake_cuda_on_flush"))(flush_every_port);
-  return std::make_shared<GpuMemory::Pages>(-1, found.bytes, found.address, found.contents, found.freed);
+  return std::make_shared<GpuMemory::Pages>(
+      GpuMemory::Pages{-1, found.bytes, found.address, found.contents, found.freed});
 }
 
 ibv_mr* refused(int error) {
