@@ -4,6 +4,7 @@ import importlib.util
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -15,7 +16,7 @@ from proof.machine import Gpu
 from proof.runner import FAILED, run_steps
 from proof.steps import collectives
 from proof.testbed import Testbed as Bed
-from rehearsal import BUILD, BUNDLE, FULL, ROOT, environment, execute, run_bundle, write_script
+from rehearsal import BUILD, BUNDLE, FULL, ROOT, environment, execute, has_ended, run_bundle, write_script
 
 NO_GPU = 77
 QUICK = ["--rehearse", "--only", "nccl-net-all-to-all"]
@@ -146,8 +147,21 @@ def test_a_spare_is_used_only_if_the_hosts_library_is_too_old(bundle, tmp_path):
 def test_wrong_data_fail_their_step_alone_and_the_report_has_the_log(tmp_path):
     run = run_bundle(tmp_path, *QUICK, "kernels-speed", STAND_IN_FAULT="wrong", API_TOKEN="unspeakable")
     assert run.status == 1 and run.last_line == "0 passed, 1 failed, 1 skipped", run
-    assert "    | # Out of bounds values" in run.report and "alltoall_perf -b 8" in run.report
+    assert "    | # Out of bounds values" in run.report and "alltoall_perf -b 32" in run.report
     assert "unspeakable" not in run.report
+
+
+def test_a_run_that_is_told_to_end_ends_its_step_and_leaves_a_report(tmp_path):
+    ranks = tmp_path / "gpu-test-logs" / QUICK[-1] / "1/output-0.log"
+    variables = environment(tmp_path, {"STAND_IN_FAULT": "hang"})
+    with subprocess.Popen([sys.executable, BUNDLE / "run.py", *QUICK], cwd=tmp_path, env=variables) as runner:
+        while runner.poll() is None and not (ranks.exists() and "Rank  1" in ranks.read_text()):
+            time.sleep(0.02)
+        runner.terminate()
+    assert runner.returncode == 128 + signal.SIGTERM
+    assert "NOT FINISHED" in (tmp_path / "gpu-report.txt").read_text()
+    first, second = re.findall(r"Pid +(\d+)", ranks.read_text())
+    assert has_ended(first) and has_ended(second)
 
 
 def test_right_data_do_not_pass_if_nccl_did_not_use_sennit(tmp_path):
@@ -161,7 +175,7 @@ def test_pytorch_trains_from_the_bundle_as_plain_ddp_does(bundle, tmp_path):
     (tmp_path / "sennit").symlink_to(BUILD / "lib/extensions")  # as the cache, to save compiling them again
     steps = ["pytorch"] if FULL else ["pytorch-ddp", "pytorch-extensions", "pytorch-backend-overlap"]
     run = run_bundle(tmp_path, "--rehearse", "--only", *steps, bundle=bundle, XDG_CACHE_HOME=tmp_path)
-    assert run.status == NO_GPU and len(run.rehearsed) == (6 if FULL else 3), run
+    assert run.status == NO_GPU and len(run.rehearsed) == (7 if FULL else 3), run
     assert "the weights equal plain DDP's" in run.out and "--verify passed" in run.out
 
 

@@ -5,7 +5,6 @@ import os
 import sys
 import time
 from functools import partial
-from pathlib import Path
 
 import pytest
 from proof import machine, runner
@@ -16,7 +15,7 @@ from proof.report import Report
 from proof.runner import FAILED, PASSED, SKIPPED, Attempt, Result, Step, StepFailedError, run_steps
 from proof.steps import all_steps, frameworks, kernels, speed
 from proof.testbed import Testbed as Bed
-from rehearsal import write_script
+from rehearsal import has_ended, write_script
 from run import SECONDS
 
 H100 = Gpu("NVIDIA H100", 13000, 132, 0, 9, 0)
@@ -28,18 +27,6 @@ def shell(*scripts):
 
 def results_of(steps, folder, seconds=600):
     return list(run_steps(steps, folder, dict(os.environ), time.monotonic() + seconds))
-
-
-def has_ended(process):
-    deadline = time.monotonic() + 60
-    while time.monotonic() < deadline:
-        try:
-            if Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[0] == "Z":
-                return True
-        except (FileNotFoundError, ProcessLookupError):
-            return True
-        time.sleep(0.02)
-    return False
 
 
 class Programs:

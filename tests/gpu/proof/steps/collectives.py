@@ -17,7 +17,7 @@ GPU_REDUCTION = {"SENNIT_COLLNET_REDUCE": "gpu", "NCCL_IB_DISABLE": "0", "NCCL_N
 
 def sizes(bed: Testbed) -> str:
     """Two processes take turns on the GPU, so an operation costs milliseconds whatever its size."""
-    return f"-b 8 -e {'32K' if bed.rehearsal else '32M'} -f 16 -n 2"
+    return f"-b 32 -e {'128K' if bed.rehearsal else '32M'} -f 16 -n 2"
 
 
 def every_reduction(bed: Testbed) -> str:

@@ -146,9 +146,10 @@ def train_with_sennit(bed: Testbed, flags: list[str], backend: str, python: Pyth
         raise StepSkippedError("it trained, but pytorch-ddp left no weights to compare with")
 
 
-def check_backend(bed: Testbed, python: Python, attempt: Attempt) -> None:
+def check_backend(bed: Testbed, wait: str, python: Python, attempt: Attempt) -> None:
+    words = under_sennit(bed, python, "backend_job.py", "--no-plugin", "--no-overlap")
     try:
-        run_ranks(bed, attempt, under_sennit(bed, python, "backend_job.py", "--no-plugin", "--no-overlap"))
+        run_ranks(bed, attempt, words, {"SENNIT_GPU_WAIT": wait})
     except StepFailedError:
         if "backend_job: PyTorch sees no GPU" in attempt.output:
             raise StepSkippedError(f"PyTorch {python.packages['torch']} cannot use the GPU") from None
@@ -176,6 +177,7 @@ def steps(bed: Testbed, extensions: Extensions) -> list[Step]:
         step("pytorch-plugin", 15, partial(train_with_sennit, bed, [], "nccl"), "torch"),
         step(Extensions.STEP, 5, lambda _, attempt: extensions.wait(attempt), "torch"),
         step("pytorch-overlap", 20, partial(train_with_sennit, bed, OVERLAP, "nccl"), "torch"),
-        step("pytorch-backend", 25, partial(check_backend, bed), "torch"),
+        step("pytorch-backend", 25, partial(check_backend, bed, "host"), "torch"),
+        step("pytorch-backend-stream-wait", 20, partial(check_backend, bed, "stream"), "torch"),
         step("pytorch-backend-overlap", 20, partial(train_with_sennit, bed, OVERLAP, "sennit"), "torch"),
     ]
