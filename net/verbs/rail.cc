@@ -23,6 +23,10 @@ constexpr uint8_t kReceivesPerRenewal = 8;
 constexpr uint8_t kReceivesPerCredit = 24;
 static_assert(kReceives + SendQueue::kDepth <= kMostRequests);
 
+// The count of receives is always even, which leaves its lowest bit for the end of set-up.
+constexpr uint32_t kConfirms = 1U << 2 * kPositionBits;
+static_assert(kReceivesPerRenewal % 2 == 0);
+
 // One frame takes at most: what was gathered before it, its payload, and its own units around the ring's end.
 constexpr uint8_t kWritesPerFrame = 5;
 
@@ -116,12 +120,12 @@ void VerbsRail::write_gathered() {
   if (first != written_) write_to_ring(first & (units_ - 1), (written_ - first) * kUnit);
 }
 
-void VerbsRail::write_to_ring(uint32_t first_unit, uint32_t bytes) {
+void VerbsRail::write_to_ring(uint32_t first_unit, uint32_t bytes, uint32_t flags) {
   read_as_told_ = read_;
   receives_renewed_as_told_ = receives_renewed_;
   ++receives_used_;
   uint32_t word = (sent_ & kPositionMask) | (read_ & kPositionMask) << kPositionBits |
-                  uint32_t{receives_renewed_} << 2 * kPositionBits;
+                  uint32_t{receives_renewed_} << 2 * kPositionBits | flags;
   size_t offset = size_t{first_unit} * kUnit;
   Placement placement{theirs_.ring + offset, theirs_.ring_key, memory_.keys().local};
   // A call's bytes mean nothing. They come from the ring, since frames may fill the outgoing half before it has left.
@@ -197,16 +201,25 @@ void VerbsRail::read_frames() {
   }
 }
 
+// Call, answer, confirmation. An end that took up the rail on hearing a call would send frames into a path that works
+// one way only. The confirmation goes before the caller's first frame, so the peer has a link for that.
+void VerbsRail::shake_hands(bool confirmed) {
+  if (called_) {
+    write_to_ring(0, 0, kConfirms);
+  } else if (!std::exchange(answered_, true)) {
+    write_to_ring(0, kLargestPacket);
+  }
+  if (int code = sends_.post(pair_->get())) return on_failure(text("cannot post a write: {}", describe_errno(code)));
+  if (called_ || confirmed) std::exchange(verdict_, nullptr)(std::nullopt);
+}
+
 void VerbsRail::on_completion(const ibv_wc& completion, uint32_t note) {
   if ((completion.opcode & IBV_WC_RECV) == 0) {
     sends_.on_completion(note);
-  } else if (!take_immediate(ntohl(completion.imm_data))) {
+  } else if (uint32_t word = ntohl(completion.imm_data); !take_immediate(word & ~kConfirms)) {
     return;
   } else if (sink_ == nullptr) {
-    // The answer comes first, so that the peer never meets a frame before it has a link for it.
-    if (!called_) write_to_ring(0, kLargestPacket);
-    if (int code = sends_.post(pair_->get())) return on_failure(text("cannot post a write: {}", describe_errno(code)));
-    return std::exchange(verdict_, nullptr)(std::nullopt);
+    return shake_hands((word & kConfirms) != 0);
   }
   read_frames();
   if (sink_ == nullptr) return;

@@ -24,7 +24,7 @@ struct RailAddress {
 // direction's units and receives are free again, so no sender ever overruns its peer.
 class VerbsRail final : public Rail, private CompletionQueue::Listener {
  public:
-  // Gets nothing once the peer has been heard, or else what went wrong. It may destroy the rail.
+  // Gets nothing once both directions work, or else what went wrong. It may destroy the rail.
   using Verdict = std::function<void(const std::optional<std::string>& trouble)>;
 
   VerbsRail(Fabric& fabric, int port, int peer_port, const Path& path, Verdict verdict);
@@ -54,10 +54,11 @@ class VerbsRail final : public Rail, private CompletionQueue::Listener {
   bool has_room() const { return written_ - freed_ < units_; }
   void append(std::span<const std::byte>& bytes);
   void write_gathered();
-  void write_to_ring(uint32_t first_unit, uint32_t bytes);
+  void write_to_ring(uint32_t first_unit, uint32_t bytes, uint32_t flags = 0);
   bool owes_credit() const;
   int post_receives(uint32_t count);
   bool take_immediate(uint32_t word);
+  void shake_hands(bool confirmed);
   void read_frames();
 
   Fabric& fabric_;
@@ -82,6 +83,7 @@ class VerbsRail final : public Rail, private CompletionQueue::Listener {
   uint8_t receives_renewed_by_peer_ = 0;
   std::span<const std::byte> unwritten_;  // of a payload that the ring had no room for
   bool called_ = false;
+  bool answered_ = false;
   bool refused_ = false;
 
   uint32_t arrived_ = 0;

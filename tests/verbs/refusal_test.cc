@@ -162,7 +162,8 @@ TEST(Refusal, PortsThatCannotReachEachOtherMeanTcpOrAnErrorAtBothEnds) {
 }
 
 // The end with the lower id makes the first call, so there is a pair each way round.
-TEST(Refusal, APathThatWorksOneWayOnlyLosesNothing) {
+TEST(Refusal, APathThatWorksOneWayOnlyIsTakenUpByNeitherEnd) {
+  Log log;
   fake::set_reach("fake0:1", "fake1:1", false);
   std::deque<Pair> pairs;
   while (pairs.size() < 2) {
@@ -175,6 +176,7 @@ TEST(Refusal, APathThatWorksOneWayOnlyLosesNothing) {
       pair.pause(1);
     }
   }
+  EXPECT_THAT(log.all(), testing::Not(testing::HasSubstr("is up")));
 }
 
 }  // namespace
