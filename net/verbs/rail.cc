@@ -206,8 +206,9 @@ void VerbsRail::read_frames() {
 void VerbsRail::shake_hands(bool confirmed) {
   if (called_) {
     write_to_ring(0, 0, kConfirms);
-  } else if (!std::exchange(answered_, true)) {
-    write_to_ring(0, kLargestPacket);
+  } else if (!confirmed && sends_.has_room(1)) {
+    // Each answer makes the caller's NIC report the loss of an earlier one.
+    write_to_ring(0, std::exchange(answered_, true) ? 0 : kLargestPacket);
   }
   if (int code = sends_.post(pair_->get())) return on_failure(text("cannot post a write: {}", describe_errno(code)));
   if (called_ || confirmed) std::exchange(verdict_, nullptr)(std::nullopt);

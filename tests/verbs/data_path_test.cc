@@ -58,14 +58,17 @@ TEST(DataPath, TheCpuNeverTouchesAGrantedPayload) {
   to.protect(PROT_NONE);
   Pair pair = pair_with();
   ASSERT_TRUE(exchanges(pair, 8));
-  for (size_t size : {64 * kKiB + 1, 512 * kKiB, 512 * kKiB + 1, 8 * kMiB}) {
+  for (size_t size : {16 * kKiB + 1, 64 * kKiB, 64 * kKiB + 1, 512 * kKiB, 512 * kKiB + 1, 8 * kMiB}) {
+    // The smaller sizes are copied unless their callers have pinned them.
+    auto source = size <= 64 * kKiB ? pair.a->endpoint->pin({from.data(), size}) : nullptr;
+    auto target = size <= 64 * kKiB ? pair.b->endpoint->pin({to.data(), to.all.size()}) : nullptr;
     for (bool receive_first : {true, false}) {
       fake::Counts before = fake::counts();
       uint32_t id = fresh_id();
-      Tracked<Receive>* receive = receive_first ? &receive_into(*pair.b, id, to.all) : nullptr;
-      auto& send = send_from(*pair.a, id, from.all.first(size));
+      Tracked<Receive>* receive = receive_first ? &receive_into(*pair.b, id, to.all, target.get()) : nullptr;
+      auto& send = send_from(*pair.a, id, from.all.first(size), source.get());
       if (!receive_first) pair.pause(1);
-      ASSERT_TRUE(pair.b->succeeds(receive_first ? *receive : receive_into(*pair.b, id, to.all)));
+      ASSERT_TRUE(pair.b->succeeds(receive_first ? *receive : receive_into(*pair.b, id, to.all, target.get())));
       ASSERT_TRUE(pair.a->succeeds(send));
       EXPECT_EQ(fake::counts().writes.bytes - before.writes.bytes, size);
     }
