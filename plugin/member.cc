@@ -91,8 +91,8 @@ Request* Member::post(Operand input, size_t input_bytes, Operand output, size_t 
   // The call must not keep a registration alive.
   std::unique_ptr<Call, void (*)(Call*)> forget(&call_, [](Call* call) { call->device = nullptr; });
   if (seat_.gpu != nullptr) {
-    call_.device =
-        std::make_shared<device::Access>(nullptr, memory_of(input, input_bytes), memory_of(output, output_bytes));
+    call_.device = std::make_shared<device::Access>(
+        device::Access{nullptr, memory_of(input, input_bytes), memory_of(output, output_bytes)});
   }
   slot.operation = group_->post(call_);
   slot.member = this;
