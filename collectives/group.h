@@ -92,6 +92,9 @@ class Group final : private net::Mailbox, private Scheduler::Listener, private L
   // Fails the group here and on the other members. On return no caller's memory is in use.
   void abort(const std::string& reason);
 
+  // Throws the group's failure, even if the GPU has yet to let go of the buffers. The operations stay open.
+  void report_failure();
+
   // As abort, but silent if nothing is open: for a teardown that may be an orderly one.
   void cancel_open(const std::string& reason);
 

@@ -51,6 +51,11 @@ void Group::leave() {
   await_drain(lock);
 }
 
+void Group::report_failure() {
+  net::Endpoint::Lock lock = endpoint().lock();
+  require_health();
+}
+
 void Group::await_drain(net::Endpoint::Lock& lock) { drained_ ? endpoint().flush() : endpoint().wait(lock, drained_); }
 
 void Group::fail_here(const Error& error, int origin) {
@@ -59,6 +64,9 @@ void Group::fail_here(const Error& error, int origin) {
   scheduler_.stop();
   lookout_.stop();
   end_failed();
+  if (!drained_ && error.fault() == Fault::kTimedOut) {
+    log(LogLevel::kWarn, "{}; the call ends once the GPU has finished the work that it was given", error.what());
+  }
 }
 
 // An operation on device buffers ends only when the GPU has let go of them.

@@ -105,13 +105,17 @@ Request* Member::post(Operand input, size_t input_bytes, Operand output, size_t 
 std::optional<size_t> Member::Slot::test() {
   std::scoped_lock lock(member->mutex_);
   if (failure) throw Error(*failure);
+  bool done = false;
   try {
-    if (!member->group_->test(operation)) return std::nullopt;
+    done = member->group_->test(operation);
   } catch (...) {
     operation = nullptr;
     failure = current_error();
     throw;
   }
+  // sennit's work may be stuck behind NCCL's kernel, which ends only once NCCL has heard of the failure.
+  if (!done && member->seat_.gpu != nullptr) member->group_->report_failure();
+  if (!done) return std::nullopt;
   operation = nullptr;
   member->free_.push_back(this);
   return std::max(input.size, output.size);

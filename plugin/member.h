@@ -49,7 +49,7 @@ class Member final : public Comm {
  private:
   struct Slot final : Request {
     Member* member = nullptr;
-    Operation* operation = nullptr;  // null while the slot is free, and after a failure
+    Operation* operation = nullptr;  // null while the slot is free, and once a failed call has ended
     std::optional<Error> failure;
     Region input;
     Region output;

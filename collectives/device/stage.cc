@@ -104,7 +104,10 @@ bool Stage::land(uint32_t index, Roster& roster) {
     add(Work::Kind::kUpload, target, slot_of(index), step.bytes);
     return true;
   }
-  if (!gpu_->pins().needs_flush()) return true;
+  // CollNet's output is read by a kernel that is already running, and NCCL has its own rule for when that needs a
+  // flush.
+  bool read_by_nccl = !task_->device->start && step.place.space == Space::kOutput;
+  if (!gpu_->pins().needs_flush() && !read_by_nccl) return true;
   auto flush = roster.engine().endpoint().flush_gpu_writes(roster.link(step.peer), *pin_of(step.place), target);
   if (!flush) return true;
   landings_.push_back({index, std::move(flush)});

@@ -41,6 +41,13 @@ TEST_F(GpuDirect, NothingIsStaged) {
   }
 }
 
+TEST_F(GpuDirect, AGpuThatOrdersWritesItselfGetsNoFlush) {
+  fake_verbs::set_options({.gpu_needs_flush = false});
+  run_on_gpus(over_verbs("ab"), try_collectives, {.orders_rdma_writes = true});
+  EXPECT_EQ(staged_bytes(), 0U);
+  EXPECT_EQ(fake_verbs::counts().reads.requests, 0U);
+}
+
 TEST_F(GpuDirect, PeersOnOneHostOrWithoutItAreStagedBesideTheOthers) {
   JobSpec spec = over_verbs("aabcd");
   spec.settings_of_rank[4]["NCCL_IB_DISABLE"] = "1";

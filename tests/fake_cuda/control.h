@@ -41,6 +41,7 @@ struct Options {
   bool mapped_by_hand = false;
   bool finds_races = true;
   bool dma_buffers = true;
+  bool orders_rdma_writes = false;  // it only says so; tests/fake_verbs decides when they show
   // A call that has waited this long is misuse, reported with what each stream waits for.
   int deadlock_seconds = 120;
   std::string trace{};  // calls whose names start with this are noted on standard error

@@ -41,6 +41,8 @@ int attribute_of(int device, int attribute) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return options.compute / 10;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return options.compute % 10;
     case CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED: return options.dma_buffers ? 1 : 0;
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING:
+      return options.orders_rdma_writes ? CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER : 0;
     case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS:
     case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY:
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:

@@ -194,7 +194,8 @@ TEST_F(Sessions, ServeSeveralHeadsOnOneHost) {
     for (Handle& handle : handles[head]) peers.push_back(handle.data());
     Member* member = sessions[rank].connect(*listeners[rank], peers, node);
     buffers[rank].assign(kCount, 100 * head + node);
-    finish(member->all_reduce(buffers[rank].data(), buffers[rank].data(), kCount, DataType::kInt32, ReduceOp::kSum));
+    Operand buffer{buffers[rank].data()};
+    finish(member->all_reduce(buffer, buffer, kCount, DataType::kInt32, ReduceOp::kSum));
   };
   std::vector<std::future<void>> ranks;
   ranks.reserve(buffers.size());

@@ -213,6 +213,19 @@ TEST_F(CollNetOnGpu, DeregisteringStopsOpenCalls) {
   });
 }
 
+TEST_F(CollNetOnGpu, ATimeoutIsReportedWhileTheGpuIsStuck) {
+  run_on({.settings = {kOnGpu, "SENNIT_TIMEOUT=3"}}, [] {
+    fake_cuda::reset({.devices = 2});
+    TwoHeads heads;
+    heads.allocate({kCudaMemory, kCudaMemory, kCudaMemory, kCudaMemory});
+    fake_cuda::block_call("cuLaunchKernel");
+    std::array requests = {heads.all_reduce(0, 0), heads.all_reduce(1, 0)};
+    for (Request& request : requests) EXPECT_NE(result_of([&] { request.wait(); }), kSuccess);
+    EXPECT_GT(fake_cuda::blocked_calls(), 0);
+    fake_cuda::unblock_call("cuLaunchKernel");
+  });
+}
+
 TEST_F(CollNetOnGpu, AHeadThatCannotLoadTurnsCollNetOffForAll) {
   run_with(kOnGpu, [] {
     Communicator first(kNewestNet);
