@@ -10,10 +10,13 @@ $(BUILD)/tests/$(1)_test: $(call objects_of,$(call sources_in,tests/$(1))) $(TES
 endef
 
 $(eval $(call suite,base,$(BASE_OBJECTS)))
+# These have one thread, so TSan's build leaves them out.
+ifeq ($(findstring thread,$(SANITIZE)),)
 $(eval $(call suite,kernels,$(KERNELS_OBJECTS)))
-$(eval $(call suite,net,$(NET_OBJECTS)))
 $(eval $(call suite,planner,$(call objects_of,$(call sources_in,collectives/algorithms)) $(BASE_OBJECTS)))
 $(eval $(call suite,training,$(call objects_of,$(filter-out %/exports.cc,$(call sources_in,collectives/training))) $(BASE_OBJECTS)))
+endif
+$(eval $(call suite,net,$(NET_OBJECTS)))
 $(eval $(call suite,collectives,$(COLLECTIVES_OBJECTS)))
 $(eval $(call suite,plugin,$(PLUGIN_OBJECTS)))
 $(eval $(call suite,contract,| library))
