@@ -5,7 +5,7 @@ $(eval $(call suite,device,$(JOB_RIG) $(COLLECTIVES_OBJECTS) | $(FAKE_CUDA) $(FA
 $(BUILD)/tests/device_test: private LIBS += $(LINK_FAKE_CUDA) $(LINK_FAKE_VERBS)
 
 FAKE_HOST := $(call objects_of,tests/plugin_rdma/fake_host.cc)
-$(eval $(call suite,plugin_gpu,$(CONTRACT_RIG) $(FAKE_HOST) | library $(FAKE_CUDA) $(FAKE_VERBS) $(FAKE_GPU_DRIVER)))
+$(eval $(call suite,plugin_gpu,$(CONTRACT_RIG) $(FAKE_HOST) | library $(FAKE_CUDA) $(FAKE_VERBS)))
 $(BUILD)/tests/plugin_gpu_test: private LIBS += $(LINK_FAKE_CUDA) $(LINK_FAKE_VERBS) -rdynamic
 
 test-programs: $(BUILD)/tests/device_test $(BUILD)/tests/plugin_gpu_test
