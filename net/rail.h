@@ -77,6 +77,9 @@ class Rail {
 
   // Stops at once; the sink hears nothing more, and nothing more is written into any window.
   virtual void close() = 0;
+
+  // The same for a rail whose path may be dead. It waits for nothing that is on its way out.
+  virtual void abandon() { close(); }
 };
 
 }  // namespace sennit::net

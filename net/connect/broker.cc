@@ -202,6 +202,7 @@ void Broker::refuse(uint64_t epoch, const std::string& reason, Blame blame) {
 
 void Broker::forget(uint64_t epoch, const std::string& reason, Blame blame) {
   if (auto dropped = unfinished_.extract(epoch); dropped && blame == Blame::kPath) {
+    dropped.mapped().rail->abandon();
     fabric_->doubt(dropped.mapped().rail->traits().port);
   }
   // This end may have heard the other, which then gave up.

@@ -106,6 +106,7 @@ void Link::retire(uint64_t epoch) {
 
 void Link::on_broken(Lane& lane, const std::string& reason, bool retired) {
   if (!lane.alive()) return;
+  if (!retired) lane.rail().abandon();
   lane.close();
   if (retired) lane.vitals().vouch();
   pacer_.stop_timing();

@@ -80,6 +80,12 @@ void QueuePair::connect(const Path& path, Address theirs, ServiceClass service, 
          "start a queue pair");
 }
 
+bool QueuePair::stop() {
+  ibv_qp_attr failed{};
+  failed.qp_state = IBV_QPS_ERR;
+  return Ibverbs::get().modify_qp(get(), &failed, IBV_QP_STATE) == 0;
+}
+
 void QueuePair::change(ibv_qp_attr attributes, int mask, const char* action) {
   int code = Ibverbs::get().modify_qp(get(), &attributes, mask | IBV_QP_STATE);
   if (code != 0) port_.fail_to(action, code > 0 ? code : errno);

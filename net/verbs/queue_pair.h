@@ -20,7 +20,7 @@ struct ServiceClass {
   }
 };
 
-// A reliable connection. Once it is destroyed, its NIC neither reads nor writes for it.
+// A reliable connection. Once it is stopped or destroyed, its NIC neither reads nor writes for it.
 class QueuePair {
  public:
   struct Address {
@@ -37,6 +37,8 @@ class QueuePair {
 
   // On RoCE this waits, for up to a second, for the peer's link-layer address.
   void connect(const Path& path, Address theirs, ServiceClass service, const RdmaSettings& settings);
+  // Puts it in the error state, which fails its requests. False if the device refuses.
+  bool stop();
 
  private:
   void change(ibv_qp_attr attributes, int mask, const char* action);

@@ -5,6 +5,8 @@
 #include <bit>
 #include <cstring>
 
+#include "base/log.h"
+
 namespace sennit::net::verbs {
 namespace {
 
@@ -75,6 +77,18 @@ void VerbsRail::close() {
   sink_ = nullptr;
   seat_.reset();
   pair_.reset();
+}
+
+// Soft-RoCE destroys a queue pair only once its packets have left, and on a dead link each waits 3 s for an address.
+void VerbsRail::abandon() {
+  std::shared_ptr<QueuePair> pair = pair_;
+  close();
+  if (!pair || !pair->stop()) return;
+  try {
+    fabric_.errands(traits_.port).run([pair = std::move(pair)]() mutable { pair.reset(); }, [](const auto&) {});
+  } catch (const std::exception& error) {
+    log(LogLevel::kDebug, "a queue pair was destroyed in place: {}", error.what());
+  }
 }
 
 bool VerbsRail::has_requests_to_spare() const {
@@ -231,7 +245,7 @@ void VerbsRail::on_completion(const ibv_wc& completion, uint32_t note) {
 
 void VerbsRail::on_failure(const std::string& reason) {
   RailSink* sink = sink_;
-  close();
+  abandon();
   if (sink != nullptr) return sink->on_broken(reason);
   if (verdict_) std::exchange(verdict_, nullptr)(reason);
 }

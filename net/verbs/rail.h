@@ -45,6 +45,7 @@ class VerbsRail final : public Rail, private CompletionQueue::Listener {
   void place(const Header& header, const std::byte* payload, const Placement& placement) override;
   void flush() override;
   void close() override;
+  void abandon() override;
 
  private:
   void on_completion(const ibv_wc& completion, uint32_t note) override;

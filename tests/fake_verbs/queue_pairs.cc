@@ -1,6 +1,7 @@
 // Making queue pairs, and their state machine.
 #include <algorithm>
 #include <cstring>
+#include <thread>
 
 #include "tests/fake_verbs/fabric.h"
 
@@ -172,6 +173,11 @@ FAKE_VERBS_EXPORT int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask
 }
 
 FAKE_VERBS_EXPORT int ibv_destroy_qp(ibv_qp* qp) {
+  auto waits = [] {
+    Locked locked;
+    return fabric.options.destroying_waits;
+  };
+  while (waits()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
   Locked locked;
   auto* pair = static_cast<QueuePair*>(qp);
   if (pair->unacknowledged != 0) return misuse(EBUSY, "destroying a queue pair waits for ever for an event's ack");

@@ -92,6 +92,16 @@ TEST_P(PortLoss, ASpareStandsInUntilTheOwnPortIsBack) {
   EXPECT_TRUE(comes_true([&] { return testing::Value(working_paths(), own_only); }));
 }
 
+TEST_P(PortLoss, TrafficDoesNotWaitForTheLostQueuePairsToBeDestroyed) {
+  Pair pair = pair_with();
+  pair.warm_up();
+  fake::set_options({.destroying_waits = true});
+  survives(pair, [] { fake::take_down("fake1:1", GetParam()); });
+  EXPECT_THAT(working_pairs(), testing::IsEmpty());
+  fake::set_options({});
+  EXPECT_TRUE(comes_true([] { return std::ranges::none_of(fake::queue_pairs(), &fake::QueuePairView::alive); }));
+}
+
 INSTANTIATE_TEST_SUITE_P(Failover, PortLoss, testing::Values(fake::Event::kRaised, fake::Event::kNone),
                          [](const auto& test) { return test.param == fake::Event::kNone ? "Silent" : "Announced"; });
 
@@ -145,7 +155,8 @@ TEST(Failover, ARailThatCannotBeMadeHoldsUpNoOther) {
 }
 
 TEST(Failover, AnyStatusOfACompletionCostsARailAndNoMore) {
-  std::vector<int> statuses = {IBV_WC_RETRY_EXC_ERR, IBV_WC_WR_FLUSH_ERR, IBV_WC_LOC_PROT_ERR, 99};
+  constexpr int kUnnamedStatus = 31;  // the largest that the enumeration can hold
+  std::vector<int> statuses = {IBV_WC_RETRY_EXC_ERR, IBV_WC_WR_FLUSH_ERR, IBV_WC_LOC_PROT_ERR, kUnnamedStatus};
   if (sennit::test::full_run()) {
     for (int status = IBV_WC_LOC_LEN_ERR; status <= IBV_WC_GENERAL_ERR; ++status) statuses.push_back(status);
   }
