@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/misspellings.h"
 #include "base/rdma_settings.h"
 
 namespace sennit {
@@ -223,6 +224,7 @@ Settings parse_settings(const std::function<const char*(const char*)>& lookup) {
 
 Settings read_settings() {
   Settings settings = parse_settings(environment);
+  for (std::string& line : misspelled_settings()) settings.remarks.push_back({LogLevel::kWarn, std::move(line)});
   set_log_level(settings.log_level);
   log_new_remarks(settings);
   return settings;

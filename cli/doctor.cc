@@ -3,21 +3,19 @@
 #include <sys/utsname.h>
 
 #include <algorithm>
-#include <cstdio>
-#include <cstdlib>
 #include <optional>
 
 #include "base/error.h"
 #include "cli/doctor/job.h"
 #include "cli/doctor/report.h"
 #include "cli/nccl_site.h"
+#include "cli/output.h"
 
 namespace sennit::cli {
 namespace {
 
 HostReport examine_this_host() {
-  // NCCL does the same before it loads a plugin.
-  for (const auto& [name, value] : read_nccl_files(inherited_variables())) setenv(name.c_str(), value.c_str(), 0);
+  apply_nccl_files();
   HostReport host;
   utsname names{};
   host.name = uname(&names) == 0 ? names.nodename : "unknown";
@@ -42,11 +40,6 @@ std::vector<HostReport> gather_hosts(Job& job, HostReport mine) {
   return hosts;
 }
 
-void print(const Report& report, bool json) {
-  std::string all = json ? as_json(report) : as_text(report);
-  if (std::fputs(all.c_str(), stdout) == EOF || std::fflush(stdout) == EOF) fail_system("write the report");
-}
-
 }  // namespace
 
 int doctor(bool json) {
@@ -61,7 +54,7 @@ int doctor(bool json) {
       report.job.push_back({Level::kError, "start-up", error.what()});
     }
   }
-  if (!job || job->rank() == 0) print(report, json);
+  if (!job || job->rank() == 0) print_report(json ? as_json(report) : as_text(report));
   if (job) job->barrier();  // a launcher ends rank 0 as soon as another exits with 1
   return report.has_error() ? 1 : 0;
 }

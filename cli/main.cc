@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "cli/doctor.h"
 #include "cli/run.h"
+#include "cli/settings.h"
 #include "cli/topo.h"
 #include "net/bootstrap/rendezvous.h"
 #include "sennit.h"
@@ -41,6 +42,12 @@ CLI::App* add_doctor(CLI::App& program, bool& json) {
   return doctor;
 }
 
+CLI::App* add_settings(CLI::App& program, bool& json) {
+  CLI::App* settings = program.add_subcommand("settings", "List every setting with its value, origin and meaning");
+  settings->add_flag("--json", json, "Print JSON");
+  return settings;
+}
+
 CLI::App* add_topo(CLI::App& program, TopoOptions& options) {
   CLI::App* topo = program.add_subcommand("topo", "Draw a machine's GPUs and NICs, and the rails that sennit chooses");
   topo->add_option("file", options.file, "Another machine, as lstopo --of xml describes it")->type_name("FILE.xml");
@@ -68,8 +75,9 @@ int dispatch(std::span<char*> words) {
   program.set_version_flag("--version", "sennit " SENNIT_VERSION);
   RunOptions options;
   CLI::App* run_command = add_run(program, options);
-  bool doctor_json = false;
-  CLI::App* doctor_command = add_doctor(program, doctor_json);
+  bool json = false;
+  CLI::App* doctor_command = add_doctor(program, json);
+  CLI::App* settings_command = add_settings(program, json);
   TopoOptions topo_options;
   CLI::App* topo_command = add_topo(program, topo_options);
   program.require_subcommand(0, 1);
@@ -82,7 +90,8 @@ int dispatch(std::span<char*> words) {
   } catch (const CLI::ParseError& error) {
     return refuse(error.what());
   }
-  if (doctor_command->parsed()) return doctor(doctor_json);
+  if (doctor_command->parsed()) return doctor(json);
+  if (settings_command->parsed()) return list_settings(json);
   if (topo_command->parsed()) {
     topo(topo_options);
     return 0;

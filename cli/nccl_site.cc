@@ -4,6 +4,8 @@
 #include <pwd.h>
 #include <unistd.h>
 
+#include <cstdlib>
+
 #include "net/topology/system_files.h"
 
 namespace sennit::cli {
@@ -37,6 +39,10 @@ Variables read_nccl_files(const Variables& variables) {
   read_settings_file(users_settings_file(variables), from_files);
   read_settings_file("/etc/nccl.conf", from_files);
   return from_files;
+}
+
+void apply_nccl_files() {
+  for (const auto& [name, value] : read_nccl_files(inherited_variables())) setenv(name.c_str(), value.c_str(), 0);
 }
 
 NcclSite survey_nccl_site(const Variables& variables) {

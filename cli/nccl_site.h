@@ -18,6 +18,9 @@ struct NcclSite {
 // What the user's and the system's nccl.conf set.
 Variables read_nccl_files(const Variables& variables);
 
+// Adds that to this process's environment, as NCCL does before it loads a plugin.
+void apply_nccl_files();
+
 // Loads none of those plugins.
 NcclSite survey_nccl_site(const Variables& variables);
 

@@ -8,10 +8,12 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/misspellings.h"
 #include "base/settings.h"
 #include "base/split.h"
 #include "cli/installation.h"
 #include "cli/nccl_choice.h"
+#include "cli/output.h"
 #include "cli/variables.h"
 
 namespace sennit::cli {
@@ -110,7 +112,7 @@ void print_changes(const Variables& before, const Variables& after, const std::s
     for (const auto& [name, value] : set) report += text("{}={}\n", name, printable(value));
     for (const std::string& name : unset) report += text("unset {}\n", printable(name));
   }
-  if (std::fputs(report.c_str(), stdout) == EOF || std::fflush(stdout) == EOF) fail_system("write the report");
+  print_report(report);
 }
 
 void say(std::string_view line) { (void)std::fputs(text("sennit run: {}\n", printable(line)).c_str(), stderr); }
@@ -143,7 +145,10 @@ int run(const RunOptions& options) {
 
   std::string summary = prepare_nccl(options, settings, variables);
   summary += "; " + prepare_python(options, settings, variables);
-  if (settings.log_level != LogLevel::kOff) say(summary);
+  if (settings.log_level != LogLevel::kOff) {
+    say(summary);
+    for (const std::string& line : misspelled_settings()) say("warning: " + line);
+  }
 
   if (!options.dry_run) return become(options.command, variables);
   print_changes(inherited, variables, summary, options.json);

@@ -1,16 +1,15 @@
 #include "cli/topo.h"
 
-#include <cstdio>
-
-#include "base/error.h"
+#include "cli/nccl_site.h"
+#include "cli/output.h"
 #include "cli/topo/layout.h"
 
 namespace sennit::cli {
 
 void topo(const TopoOptions& options) {
+  apply_nccl_files();
   Layout layout = lay_out(options, read_settings());
-  std::string report = options.json ? as_json(layout) : as_drawing(layout);
-  if (std::fputs(report.c_str(), stdout) == EOF || std::fflush(stdout) == EOF) fail_system("write the report");
+  print_report(options.json ? as_json(layout) : as_drawing(layout));
 }
 
 }  // namespace sennit::cli

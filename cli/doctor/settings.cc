@@ -1,4 +1,5 @@
 #include "base/error.h"
+#include "base/misspellings.h"
 #include "cli/doctor/checks.h"
 
 namespace sennit::cli {
@@ -17,6 +18,7 @@ Settings valid_settings() {
 }  // namespace
 
 Settings check_settings(Findings& findings) {
+  for (const std::string& line : misspelled_settings()) findings.push_back({Level::kWarning, "settings", line});
   try {
     Settings settings = parse_settings(environment);
     for (const Settings::Remark& remark : settings.remarks)

@@ -77,6 +77,13 @@ def test_with_gpu_direct_nccl_is_told_of_each_port(report):
     assert any("GPUDirect is assumed" in note for note in layout["notes"])
 
 
+def test_nccl_conf_applies_after_the_environment(report, tmp_path):
+    (tmp_path / "nccl.conf").write_text("NCCL_IB_HCA==mlx5_2\n")
+    conf = {"NCCL_CONF_FILE": str(tmp_path / "nccl.conf")}
+    assert rails(report(machines.eight_gpus(), **conf)) == [["mlx5_2:1"]] * 8
+    assert rails(report(machines.eight_gpus(), **conf, NCCL_IB_HCA="=mlx5_3")) == [["mlx5_3:1"]] * 8
+
+
 def test_with_collnet_nccls_devices_divide_the_ports(report):
     nccl = report(machines.eight_gpus(), NCCL_IB_HCA="^mlx5_8", SENNIT_COLLNET="on", SENNIT_NCCL_DEVICES="2")["nccl"]
     assert (nccl["gpu_direct"], nccl["collnet"]) == (False, True)
