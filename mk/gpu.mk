@@ -10,12 +10,12 @@ GPU_BUNDLE_PERF := $(foreach name,all_reduce all_gather reduce_scatter alltoall,
 
 .PHONY: gpu-bundle gpu-test
 gpu-bundle: cli perf $(GPU_KERNELS_CHECK) $(GPU_KERNELS_BENCH) $(if $(CUDA_IMAGE),,no-cuda-kernels)
-	@python3 tests/gpu/make_bundle.py $(GPU_BUNDLE) --limit $(GPU_BUNDLE_MIB) \
+	@python3 tests/gpu/make_bundle.py $(GPU_BUNDLE) --limit $(GPU_BUNDLE_MIB) $(if $(CUDA_IMAGE),--kernels $(CUDA_IMAGE)) \
 	  --libraries $(LIBRARY) $(LIBRARY_LINKS) $(PERF_LIBRARY) \
 	  --programs $(COMMAND) $(GPU_BUNDLE_PERF) kernels_check=$(GPU_KERNELS_CHECK) kernels_bench=$(GPU_KERNELS_BENCH)
 
 # It does not depend on the bundle, since a copied checkout has new file times and may have no headers to build with.
-gpu-test: | $(filter gpu-bundle,$(MAKECMDGOALS))
+gpu-test: $(CUDA_IMAGE_NAME) | $(filter gpu-bundle,$(MAKECMDGOALS))
 	@python3 tests/gpu/run.py --build $(BUILD) $(if $(GPU_REPORT),--report '$(GPU_REPORT)') $(GPU_TEST_FLAGS)
 
 run-tests: gpu-bundle

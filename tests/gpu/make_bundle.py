@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from proof.bundle import HWLOC, MANIFEST, identity_of, source_digests, sources_under
+from proof.bundle import HWLOC, MANIFEST, NO_KERNELS, digest_of, identity_of, source_digests, sources_under
 
 HERE = Path(__file__).resolve().parent
 CHECKOUT = HERE.parents[1]
@@ -55,7 +55,7 @@ def origin() -> str:
     return f"commit {commit}, built for {platform.machine()} with {' '.join(platform.libc_ver())}"
 
 
-def fill(folder: Path, programs: list[str], libraries: list[Path]) -> None:
+def fill(folder: Path, programs: list[str], libraries: list[Path], kernels: Path | None) -> None:
     for program in programs:
         name, _, file = program.rpartition("=")
         copy_binary(Path(file), folder / "bin" / (name or Path(file).name))
@@ -73,7 +73,12 @@ def fill(folder: Path, programs: list[str], libraries: list[Path]) -> None:
 
     files = sorted(file for file in folder.rglob("*") if file.is_symlink() or file.is_file())
     identities = {str(file.relative_to(folder)): identity_of(file) for file in files}
-    manifest = {"origin": origin(), "sources": source_digests(CHECKOUT), "files": identities}
+    manifest = {
+        "origin": origin() + ("" if kernels else ", without CUDA kernels"),
+        "kernels": digest_of(kernels) if kernels else NO_KERNELS,
+        "sources": source_digests(CHECKOUT),
+        "files": identities,
+    }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1))
 
 
@@ -82,6 +87,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--programs", nargs="+", required=True, metavar="[NAME=]FILE")
     parser.add_argument("--libraries", type=Path, nargs="+", required=True)
+    parser.add_argument("--kernels", type=Path, help="the fatbin that they embed, if any")
     parser.add_argument("--limit", type=float, required=True, help="the most MiB")
     options = parser.parse_args()
     folder = options.folder.absolute()
@@ -91,7 +97,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         new = Path(scratch).resolve() / "new"
         try:
-            fill(new, options.programs, options.libraries)
+            fill(new, options.programs, options.libraries, options.kernels)
         except subprocess.CalledProcessError as error:
             sys.exit(f"gpu-bundle: {error.cmd[0]} failed: {error.stderr.strip()}")
         size = sum(file.lstat().st_size for file in new.rglob("*")) / MIB

@@ -1,6 +1,7 @@
 """Checks sennit on one GPU, with no network and nothing to install. docs/gpu.md describes the steps.
 
-Exits with 0 if no step failed, 1 if one did, 2 if the test could not run, and 77 without a GPU or after a rehearsal.
+Exits with 0 if it passed, 1 if a step failed, 2 if the test could not run, 3 if a required step was skipped, and 77
+without a GPU or after a rehearsal.
 """
 
 import argparse
@@ -25,7 +26,7 @@ from proof.testbed import Testbed
 HERE = Path(__file__).resolve().parent
 # None for the copy of this file in a bundle.
 CHECKOUT = None if (HERE / MANIFEST).exists() else HERE.parents[1]
-STEP_FAILED, CANNOT_RUN, NO_GPU = 1, 2, 77
+STEP_FAILED, CANNOT_RUN, INCOMPLETE, NO_GPU = 1, 2, 3, 77
 # It leaves time to end a step that hangs, within eight minutes.
 SECONDS = 465
 
@@ -51,7 +52,7 @@ def find_bundle(build: Path) -> Bundle:
         return Bundle(HERE)
     try:
         bundle = Bundle(build / "gpu-bundle")
-        bundle.require_made_from(CHECKOUT)
+        bundle.require_made_from(CHECKOUT, build)
     except CannotRunError as cause:
         print(f"Building, because {cause}", flush=True)
         # The name that make was given, since its dependency files know no other.
@@ -67,17 +68,22 @@ def find_bundle(build: Path) -> Bundle:
 
 
 def python_paths(options: argparse.Namespace) -> list[str]:
-    """The first that has a framework runs it. Links stay, since they tell a Python which environment it is in."""
+    """In order of preference. Links stay, since they tell a Python which environment it is in."""
     venv = options.build / "venv/bin/python"
     paths = [*options.python, sys.executable, *([venv] if CHECKOUT and venv.exists() else [])]
     return list(dict.fromkeys(os.path.abspath(shutil.which(os.path.expanduser(path)) or path) for path in paths))
 
 
 def chosen(steps: list[Step], prefixes: list[str]) -> list[Step]:
+    """With the steps that those need."""
     for prefix in prefixes:
         if not any(step.name.startswith(prefix) for step in steps):
             raise CannotRunError(f"no step's name starts with '{prefix}'; use {' '.join(step.name for step in steps)}")
-    return [step for step in steps if step.name.startswith(tuple(prefixes))]
+    names = {step.name for step in steps if step.name.startswith(tuple(prefixes))}
+    for step in reversed(steps):
+        if step.name in names:
+            names.update(step.needs)
+    return [step for step in steps if step.name in names]
 
 
 def run_test(options: argparse.Namespace, report: Report) -> None:
@@ -108,8 +114,8 @@ def run_test(options: argparse.Namespace, report: Report) -> None:
     try:
         if any(step.name == Extensions.STEP and not step.obstacle for step in steps):
             extensions.start()
-        for result in run_steps(steps, logs, environment, deadline):
-            report.add(result)
+        for step, result in zip(steps, run_steps(steps, logs, environment, deadline), strict=True):
+            report.add(result, optional=step.optional)
     finally:
         extensions.stop()
 
@@ -137,6 +143,8 @@ def main() -> int:
     report.close(report.totals())
     if report.counts[FAILED]:
         return STEP_FAILED
+    if report.missing:
+        return INCOMPLETE
     return 0 if report.counts[PASSED] else NO_GPU
 
 

@@ -1,6 +1,7 @@
 """The bundle of `make gpu-test`, moved elsewhere and run on the stand-ins for CUDA and NCCL."""
 
 import importlib.util
+import json
 import os
 import re
 import shutil
@@ -11,10 +12,10 @@ import time
 from pathlib import Path
 
 import pytest
-from proof.bundle import SOURCES, Bundle, sources_under
-from proof.machine import Gpu
+from proof.bundle import MANIFEST, SOURCES, Bundle, digest_of, sources_under
+from proof.machine import Gpu, Python
 from proof.runner import FAILED, run_steps
-from proof.steps import collectives
+from proof.steps import collectives, frameworks
 from proof.testbed import Testbed as Bed
 from rehearsal import BUILD, BUNDLE, FULL, ROOT, environment, execute, has_ended, run_bundle, write_script
 
@@ -37,11 +38,17 @@ def checkout(tmp_path, bundle):
         shutil.copyfile(file, folder / file.relative_to(ROOT))
     (folder / "build").mkdir()
     bundle.rename(folder / "build/gpu-bundle")
+    record_kernels(folder, "a digest, even after a build without nvcc")
     return folder
 
 
-def make_gpu_test(checkout, folder, flags=QUICK):
-    settings = [f"GPU_REPORT={folder}/gpu-report.txt", f"GPU_TEST_FLAGS={' '.join(flags)}"]
+def record_kernels(checkout, digest):
+    manifest = checkout / "build/gpu-bundle" / MANIFEST
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"kernels": digest}))
+
+
+def make_gpu_test(checkout, folder, *more, flags=QUICK):
+    settings = [f"GPU_REPORT={folder}/gpu-report.txt", f"GPU_TEST_FLAGS={' '.join(flags)}", *more]
     return execute(["make", "-s", "-C", checkout, "gpu-test", *settings], folder, CXX="false", NVCC="", CCACHE="")
 
 
@@ -58,7 +65,7 @@ def test_without_a_gpu_it_says_so_and_leaves_no_old_report(tmp_path, variables, 
 
 def test_make_shows_the_status_and_builds_nothing_without_a_gpu(checkout, tmp_path):
     shutil.rmtree(checkout / "build")
-    run = make_gpu_test(checkout, tmp_path, [])
+    run = make_gpu_test(checkout, tmp_path, flags=[])
     assert run.status != 0 and run.last_line.endswith("Error 77") and "Building" not in run.out, run
 
 
@@ -71,6 +78,27 @@ def test_a_copied_checkout_uses_its_bundle_until_a_source_differs(checkout, tmp_
     run = make_gpu_test(checkout, tmp_path)
     assert run.last_line.endswith("Error 2") and not run.rehearsed, run
     assert "stale: the checkout differs in plugin/tuner.cc. It cannot be built here" in run.report
+
+
+def test_the_manifest_names_the_kernels_that_were_built_in():
+    image = (BUILD / "obj/kernels/cuda/image.name").read_text().strip()
+    assert json.loads((BUNDLE / MANIFEST).read_text())["kernels"] == (digest_of(ROOT / image) if image else "none")
+
+
+def test_a_bundle_with_no_kernels_or_other_ones_is_stale(checkout, tmp_path):
+    image = checkout / "kernels.fatbin"
+    image.write_text("one")
+    record_kernels(checkout, digest_of(image))
+    for name in (image.name, "absent.fatbin"):
+        run = make_gpu_test(checkout, tmp_path, f"CUDA_IMAGE={name}")
+        assert run.rehearsed == QUICK[-1:] and "Building" not in run.out, run
+
+    image.write_text("another")
+    run = make_gpu_test(checkout, tmp_path, f"CUDA_IMAGE={image.name}")
+    assert run.last_line.endswith("Error 2") and f"stale: its CUDA kernels are not those of {image}" in run.report, run
+    record_kernels(checkout, "none")
+    run = make_gpu_test(checkout, tmp_path)
+    assert run.last_line.endswith("Error 2") and "stale: it has no CUDA kernels" in run.report, run
 
 
 def test_a_missing_bundle_is_built(checkout, tmp_path):
@@ -128,10 +156,10 @@ def test_a_moved_bundle_runs_without_the_checkout_and_the_systems_libraries(bund
         shutil.copy(system / name, tmp_path / "stand-ins")
 
     hide = f'mount --bind {system} whole && mount -t tmpfs none {ROOT} && mount --bind links {system} && exec "$@"'
-    steps = ["kernels-results", "kernels-speed", "nccl-net", "nccl-collnet", "engine", "speed"]
+    steps = ["kernels-results", "kernels-speed", "nccl", "engine", "speed"]
     command = ["unshare", "-rm", "sh", "-c", hide, "sh", os.path.realpath(sys.executable), bundle / "run.py"]
     run = execute([*command, "--rehearse", "--only", *steps], tmp_path, LD_LIBRARY_PATH=tmp_path / "stand-ins")
-    assert run.status == NO_GPU and run.last_line == "0 passed, 0 failed, 11 skipped" and len(run.rehearsed) == 10, run
+    assert run.status == NO_GPU and run.last_line == "0 passed, 0 failed, 12 skipped" and len(run.rehearsed) == 11, run
     assert f"Spares:     {', '.join(name for name in spares if name not in own)}\n" in run.report
     assert "without GPUDirect" in run.report and "target 90%" in run.report and "median of" in run.report
 
@@ -170,12 +198,28 @@ def test_right_data_do_not_pass_if_nccl_did_not_use_sennit(tmp_path):
     assert result.verdict == FAILED and "NCCL's log lacks 'Using network sennit'" in result.reason
 
 
+@pytest.mark.parametrize("name", ["tensorflow", "jax", "pytorch-plugin", "pytorch-overlap"])
+def test_frameworks_get_sennit_where_other_plugins_are_installed(tmp_path, name):
+    for kind in ("net", "tuner"):
+        (tmp_path / f"libnccl-{kind}.so").symlink_to(BUILD / "tests/stand-ins/libnccl.so.2")
+    script = write_script(tmp_path / "python", "env")
+    python = Python(str(script), "3.12", dict.fromkeys(["tensorflow", "jax", "torch"], "2.11"), "")
+    variables = environment(tmp_path, {"LD_LIBRARY_PATH": tmp_path, "NCCL_IB_DISABLE": 1})
+    bed = Bed(Bundle(BUNDLE), Gpu("", 0, 0, 0, 9, 0), [python], variables, tmp_path, rehearsal=False)
+    steps = [step for step in frameworks.steps(bed, frameworks.Extensions(bed)) if step.name == name]
+    [result] = run_steps(steps, tmp_path, variables, time.monotonic() + 200)
+    seen = result.logs[0].read_text()
+    assert {"NCCL_NET_PLUGIN=sennit", "NCCL_TUNER_PLUGIN=sennit", "NCCL_COLLNET_ENABLE=1"} < set(seen.splitlines())
+    assert f"LD_LIBRARY_PATH={BUNDLE}/lib:" in seen and "NCCL_COLLNET_ENABLE" not in result.commands[0]
+    assert (BUNDLE / "lib/libnccl-tuner-sennit.so").exists()
+
+
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is absent; run make venv")
 def test_pytorch_trains_from_the_bundle_as_plain_ddp_does(bundle, tmp_path):
     (tmp_path / "sennit").symlink_to(BUILD / "lib/extensions")  # as the cache, to save compiling them again
-    steps = ["pytorch"] if FULL else ["pytorch-ddp", "pytorch-extensions", "pytorch-backend-overlap"]
+    steps = ["pytorch"] if FULL else ["pytorch-backend-overlap"]
     run = run_bundle(tmp_path, "--rehearse", "--only", *steps, bundle=bundle, XDG_CACHE_HOME=tmp_path)
-    assert run.status == NO_GPU and len(run.rehearsed) == (7 if FULL else 3), run
+    assert run.status == NO_GPU and len(run.rehearsed) == (6 if FULL else 2) and "built   pytorch-ext" in run.out, run
     assert "the weights equal plain DDP's" in run.out and "--verify passed" in run.out
 
 

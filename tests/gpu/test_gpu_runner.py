@@ -7,16 +7,16 @@ import time
 from functools import partial
 
 import pytest
+import run
 from proof import machine, runner
 from proof.machine import Gpu, clean_environment
 from proof.nccl_log import NcclLog
 from proof.processes import Command
 from proof.report import Report
-from proof.runner import FAILED, PASSED, SKIPPED, Attempt, Result, Step, StepFailedError, run_steps
-from proof.steps import all_steps, frameworks, kernels, speed
+from proof.runner import BUILT, FAILED, PASSED, SKIPPED, Attempt, Result, Step, StepFailedError, run_steps
+from proof.steps import all_steps, collectives, frameworks, kernels, speed
 from proof.testbed import Testbed as Bed
 from rehearsal import has_ended, write_script
-from run import SECONDS
 
 H100 = Gpu("NVIDIA H100", 13000, 132, 0, 9, 0)
 
@@ -35,6 +35,10 @@ class Programs:
     def __init__(self, folder):
         self.folder = folder
         self.library = folder / "library"
+        self.origin = "a test"
+
+    def spares_needed(self, _):
+        return []
 
 
 def bed_in(folder, gpu=H100, packages=("torch", "tensorflow", "jax"), version="2.11.0+cu130"):
@@ -92,7 +96,7 @@ def test_all_steps_get_time_within_eight_minutes_even_if_all_hang(tmp_path, monk
         now[0] = attempt.deadline + 2  # ending two ranks that are stuck in the driver
 
     steps = [Step(step.name, step.share, partial(hang, step.name)) for step in steps_of(bed_in(tmp_path))]
-    list(run_steps(steps, tmp_path, {}, SECONDS))
+    list(run_steps(steps, tmp_path, {}, run.SECONDS))
     assert now[0] < 8 * 60
     assert all(given[step.name] > step.share * (0.5 if late else 0.75) for step in steps), given
 
@@ -108,6 +112,68 @@ def test_all_steps_get_time_within_eight_minutes_even_if_all_hang(tmp_path, monk
 def test_steps_that_cannot_run_say_why(tmp_path, given, blocked, words):
     for step in steps_of(bed_in(tmp_path, **given)):
         assert words in step.obstacle if step.name.startswith(blocked) else not step.obstacle
+
+
+@pytest.mark.parametrize(
+    ("given", "only", "status", "last_line"),
+    [
+        ({"packages": []}, "kernels-results tensorflow jax", 0, "1 passed, 0 failed, 2 skipped"),
+        ({"packages": []}, "kernels-results pytorch-ddp", 3, "INCOMPLETE without pytorch-ddp: 1 passed"),
+        ({"version": "2.9.1"}, "kernels-results pytorch", 3, "INCOMPLETE without pytorch-ddp, "),
+        ({"gpu": Gpu("", 0, 0, 3, 9, 0)}, "kernels-results nccl-net engine speed", 3, "INCOMPLETE without nccl-net, "),
+        ({"gpu": Gpu("", 0, 0, 3, 9, 0)}, "kernels-results nccl-collnet-on-gpu", 0, "1 passed, 0 failed, 1 skipped"),
+        ({}, "pytorch", 3, "INCOMPLETE without pytorch-ddp, pytorch-plugin, pytorch-overlap and 3 more: 0 passed"),
+        ({}, "pytorch-extensions", 77, "0 passed, 0 failed, 0 skipped"),
+        ({"packages": []}, "kernels-speed pytorch-ddp", 1, "INCOMPLETE without pytorch-ddp: 0 passed, 1 failed"),
+    ],
+)
+def test_a_run_that_skips_a_required_step_is_incomplete(tmp_path, monkeypatch, given, only, status, last_line):
+    bed = bed_in(tmp_path, **given)
+    write_script(tmp_path / "bin/kernels_check", "echo passed 5 checks")
+    write_script(tmp_path / "bin/sennit", "echo skip: no CUDA")
+    bed.pythons[0].path = str(tmp_path / "bin/sennit")
+    monkeypatch.setattr(Gpu, "find", lambda *_: bed.gpu)
+    monkeypatch.setattr(Gpu, "why_unreal", lambda _: "")
+    monkeypatch.setattr(machine.Python, "at", lambda *_: bed.pythons[0])
+    monkeypatch.setattr(run, "find_bundle", lambda _: bed.bundle)
+    monkeypatch.setattr(run.signal, "signal", lambda *_: None)
+    monkeypatch.setattr(run.resource, "setrlimit", lambda *_: None)
+    monkeypatch.setattr(sys, "argv", ["run.py", "--build", str(tmp_path), "--only", *only.split()])
+    assert run.main() == status
+    report = (tmp_path / "gpu-report.txt").read_text()
+    assert report.splitlines()[-1].startswith(last_line), report
+    assert (f"{BUILT}   pytorch-extensions" in report) == (not given)
+
+
+def test_a_python_whose_pytorch_can_run_the_steps_is_preferred(tmp_path):
+    def python_with_torch(version, cuda):
+        folder = tmp_path / version
+        write_script(folder / "torch/version.py", f"cuda: Optional[str] = {cuda!r}\nhip = None")
+        (folder / "torch-0.dist-info").mkdir()
+        (folder / "torch-0.dist-info/METADATA").write_text(f"Name: torch\nVersion: {version}\n")
+        return machine.Python.at(sys.executable, {"PYTHONPATH": str(folder)}, folder)
+
+    bed = bed_in(tmp_path)
+    bed.pythons = [python_with_torch("2.12.0", None), python_with_torch("2.9.1", "12.8")]
+    assert "2.12.0 was built without CUDA" in run.chosen(steps_of(bed), ["pytorch-ddp"])[0].obstacle
+    bed.pythons.append(python_with_torch("2.11.0", "13.0"))
+    assert bed.python_with("torch") is bed.pythons[-1]
+    bed.rehearsal = True
+    assert bed.python_with("torch") is bed.pythons[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "needs"),
+    [
+        ("pytorch-plugin", ["pytorch-ddp"]),
+        ("pytorch-overlap", ["pytorch-ddp", "pytorch-extensions"]),
+        ("pytorch-backend-overlap", ["pytorch-ddp", "pytorch-extensions"]),
+        ("pytorch-backend-stream-wait", ["pytorch-extensions"]),
+        ("jax", []),
+    ],
+)
+def test_a_chosen_step_brings_those_that_it_needs(tmp_path, name, needs):
+    assert [step.name for step in run.chosen(steps_of(bed_in(tmp_path)), [name])] == [*needs, name]
 
 
 def test_a_driver_without_a_device_file_is_no_gpu(tmp_path, monkeypatch):
@@ -214,3 +280,51 @@ def test_a_framework_passes_only_with_a_result_and_with_sennit_in_nccl(tmp_path,
     [step] = [step for step in steps_of(bed_in(tmp_path)) if step.name == name]
     result = runner.try_step(step, Attempt(tmp_path, {}, 60))
     assert result.verdict == verdict and words in result.reason
+
+
+def try_on_perf_that_logs(folder, name, choices):
+    """Its rows are right, and its two ranks use sennit's CollNet. `choices` are pairs of bytes and algorithm."""
+    row = {"size": 1 << 20, "out_of_place": {"nwrong": 0}, "in_place": {"nwrong": 0}}
+    connected = USED.replace("via NET", "via COLLNET")
+    chosen = "".join(f"AllReduce: {size} Bytes -> Algo {algorithm} proto SIMPLE\n" for size, algorithm in choices)
+    files = {"results.json": json.dumps({"results": [row]}), "nccl-0.log": connected + chosen, "nccl-1.log": connected}
+    write_script(folder / "bin/all_reduce_perf", "\n".join(f"echo '{text}' >{file}" for file, text in files.items()))
+    [step] = run.chosen(collectives.steps(bed_in(folder)), [name])
+    return runner.try_step(step, Attempt(folder, {}, 60))
+
+
+@pytest.mark.parametrize(
+    ("choices", "reason"),
+    [
+        ([(1 << 20, "COLLNET_CHAIN"), (1 << 20, 3), (4, "RING"), (11048576, "RING")], ""),
+        ([(1 << 20, "COLLNET_CHAIN"), (1 << 20, "RING")], "1 of 2 collectives of 1048576 bytes went to algorithm RING"),
+        ([(1 << 20, 3), (1 << 20, 1)], "algorithm 1 in place of CollNet"),
+        ([(4096, "COLLNET_CHAIN")], "lacks"),
+    ],
+)
+def test_every_type_must_go_to_collnet(tmp_path, choices, reason):
+    result = try_on_perf_that_logs(tmp_path, "nccl-collnet-types", choices)
+    assert result.verdict == (FAILED if reason else PASSED) and reason in result.reason
+
+
+def test_nccl_gets_the_gpu_flags_and_sennits_tuner(tmp_path):
+    result = try_on_perf_that_logs(tmp_path, "nccl-gpu-flags", [(1 << 20, "COLLNET_CHAIN")])
+    assert result.verdict == PASSED
+    for command, flags in zip(result.commands, ["-G 2 -R 1 -M 1", "-y 1 -I 1"], strict=True):
+        assert f"{flags} --via nccl" in command and f"NCCL_TUNER_PLUGIN={tmp_path}/library " in command
+
+
+@pytest.mark.parametrize(
+    ("name", "setting"),
+    [
+        ("engine-stream-wait", "CUDA_MODULE_LOADING=EAGER"),
+        ("pytorch-backend-stream-wait", "CUDA_MODULE_LOADING=EAGER"),
+        ("pytorch-ddp", "NCCL_TUNER_PLUGIN=none"),
+        ("speed-all-reduce", "NCCL_TUNER_PLUGIN=none"),
+    ],
+)
+def test_a_step_starts_with_the_setting_that_it_relies_on(tmp_path, name, setting):
+    bed = bed_in(tmp_path)
+    bed.pythons[0].path = "absent"
+    step = run.chosen(steps_of(bed), [name])[-1]
+    assert setting in runner.try_step(step, Attempt(tmp_path, {}, 60)).commands[0].split()

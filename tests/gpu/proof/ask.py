@@ -8,6 +8,7 @@ import importlib.metadata
 import json
 import re
 import sys
+from pathlib import Path
 from typing import Any
 
 # Of CUdevice_attribute.
@@ -43,6 +44,12 @@ def gpu() -> dict[str, Any]:
         return {"absent": str(error)}
 
 
+def lacks_cuda(torch: importlib.metadata.Distribution) -> bool:
+    """Importing PyTorch takes seconds, and not every build for the CPU says so in its version."""
+    file = Path(str(torch.locate_file("torch/version.py")))
+    return file.is_file() and bool(re.search(r"^cuda\b.*= None", file.read_text(), re.MULTILINE))
+
+
 def packages() -> dict[str, Any]:
     versions: dict[str, str] = {}
     nccl = ""
@@ -52,7 +59,8 @@ def packages() -> dict[str, Any]:
             versions.setdefault(name, package.version)
         if name.startswith("nvidia-nccl-cu") and not nccl:
             nccl = next((str(file.locate()) for file in package.files or [] if file.name == "libnccl.so.2"), "")
-    return {"version": sys.version.split()[0], "packages": versions, "nccl": nccl}
+    cpu_torch = "torch" in versions and lacks_cuda(importlib.metadata.distribution("torch"))
+    return {"version": sys.version.split()[0], "packages": versions, "nccl": nccl, "cpu_torch": cpu_torch}
 
 
 if __name__ == "__main__":

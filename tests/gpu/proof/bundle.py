@@ -18,6 +18,8 @@ from proof.machine import CannotRunError
 from proof.processes import Variables
 
 MANIFEST = "manifest.json"
+# In the manifest, in place of the fatbin's digest.
+NO_KERNELS = "none"
 # What a bundle is made from, within a checkout.
 SOURCES = (
     "Makefile base bench cli collectives include kernels mk net perf plugin python/sennit "
@@ -46,6 +48,13 @@ def source_digests(checkout: Path) -> dict[str, str]:
     return {str(file.relative_to(checkout)): digest_of(file) for file in files}
 
 
+def current_kernels(checkout: Path, build: Path) -> Path | None:
+    """The fatbin that a build would embed, if it exists. mk/cuda.mk keeps its name."""
+    note = build / "obj/kernels/cuda/image.name"
+    image = checkout / (note.read_text().strip() if note.exists() else "")
+    return image if image.is_file() else None
+
+
 def identity_of(file: Path) -> str:
     """A link that became a copy would give a process two engines."""
     if file.is_symlink():
@@ -67,6 +76,7 @@ class Bundle:
         try:
             manifest = json.loads((folder / MANIFEST).read_text())
             self.origin: str = manifest["origin"]
+            self._kernels: str = manifest["kernels"]
             self._sources: dict[str, str] = manifest["sources"]
             self._files: dict[str, str] = manifest["files"]
         except (OSError, ValueError, KeyError, TypeError) as error:
@@ -76,9 +86,14 @@ class Bundle:
                 f"the bundle in {folder} is damaged, in {some(damaged)}; copy it with its links and modes, as tar does"
             )
 
-    def require_made_from(self, checkout: Path) -> None:
+    def require_made_from(self, checkout: Path, build: Path) -> None:
+        stale = f"the bundle in {self.folder} is stale"
         if changed := sorted({name for name, _ in source_digests(checkout).items() ^ self._sources.items()}):
-            raise CannotRunError(f"the bundle in {self.folder} is stale: the checkout differs in {some(changed)}")
+            raise CannotRunError(f"{stale}: the checkout differs in {some(changed)}")
+        if self._kernels == NO_KERNELS:
+            raise CannotRunError(f"{stale}: it has no CUDA kernels")
+        if (image := current_kernels(checkout, build)) and digest_of(image) != self._kernels:
+            raise CannotRunError(f"{stale}: its CUDA kernels are not those of {image}")
 
     def spares_needed(self, environment: Variables) -> list[Path]:
         """The folders to put on the loader's path. A spare C++ library would be too old for the host's own programs."""

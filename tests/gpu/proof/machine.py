@@ -102,6 +102,7 @@ class Python:
     version: str
     packages: dict[str, str]
     nccl: str  # the library of NCCL's wheel, if there is one
+    cpu_torch: bool = False  # its PyTorch was built without CUDA
 
     @classmethod
     def at(cls, path: str, environment: Variables, folder: Path) -> "Python":

@@ -8,6 +8,8 @@ from proof.runner import StepFailedError
 # Each process writes a file in the folder where it starts, line by line.
 LOGGING = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET,TUNING", "NCCL_DEBUG_FILE": "nccl-%p.log"}
 RANKS = 2
+# Older releases log an algorithm as a number.
+COLLNET_ALGORITHM = r"(?:COLLNET_\w+|[23])"
 
 
 class NcclLog:
@@ -27,13 +29,24 @@ class NcclLog:
         if not self.used_collnet():
             raise StepFailedError("NCCL's log shows no collective that went to CollNet")
 
+    def require_only_collnet(self, size: int) -> None:
+        """Every collective of this many bytes must have gone there."""
+        choice = rf"\b{size} Bytes -> Algo (\w+) "
+        self._require(choice, 1)
+        algorithms = [name for text in self._texts for name in re.findall(choice, text)]
+        if others := [name for name in algorithms if not re.fullmatch(COLLNET_ALGORITHM, name)]:
+            raise StepFailedError(
+                f"{len(others)} of {len(algorithms)} collectives of {size} bytes went to algorithm "
+                f"{', '.join(sorted(set(others)))} in place of CollNet"
+            )
+
     def require_protocol(self, name: str) -> None:
         number = ["LL", "LL128", "SIMPLE"].index(name)
         self._require(rf"Bytes -> Algo \w+ proto ({name}|{number}) ", 1)
 
     def used_collnet(self) -> bool:
-        """Only rank 0 logs its choices, and older releases log them as numbers."""
-        return bool(self._find(r"Bytes -> Algo (COLLNET_|[23] )"))
+        """Only rank 0 logs its choices."""
+        return bool(self._find(f"Bytes -> Algo {COLLNET_ALGORITHM} "))
 
     def collnet_has_gpu_buffers(self) -> bool:
         return bool(self._find(r"via COLLNET/sennit/\d+/GDRDMA"))

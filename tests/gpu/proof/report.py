@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from proof.bundle import some
 from proof.runner import FAILED, PASSED, SKIPPED, Result
 
 TAIL_LINES = 60
@@ -35,6 +36,8 @@ class Report:
     def __init__(self, file: Path, *, rehearsal: bool) -> None:
         self.file = file
         self.counts: Counter[str] = Counter()
+        # The steps that were skipped and are not optional.
+        self.missing: list[str] = []
         self._rehearsal = rehearsal
         self._lines = ["sennit gpu-test" + (": A REHEARSAL, NOT A RUN ON A GPU" if rehearsal else "")]
         print(self._lines[0], flush=True)
@@ -44,7 +47,9 @@ class Report:
     def describe(self, facts: dict[str, str]) -> None:
         self._say([plain(f"{name + ':':<11} {value}") for name, value in facts.items()])
 
-    def add(self, result: Result) -> None:
+    def add(self, result: Result, *, optional: bool = False) -> None:
+        if result.verdict == SKIPPED and not optional and not self._rehearsal:
+            self.missing.append(result.name)
         if self._rehearsal and result.verdict == PASSED:
             result = replace(result, verdict=SKIPPED, reason=REHEARSED)
         self.counts[result.verdict] += 1
@@ -62,7 +67,8 @@ class Report:
         )
 
     def totals(self) -> str:
-        return f"{self.counts[PASSED]} passed, {self.counts[FAILED]} failed, {self.counts[SKIPPED]} skipped"
+        counts = f"{self.counts[PASSED]} passed, {self.counts[FAILED]} failed, {self.counts[SKIPPED]} skipped"
+        return f"INCOMPLETE without {some(self.missing)}: {counts}" if self.missing else counts
 
     def close(self, last_line: str) -> None:
         print(plain(f"The report is {self.file}"), plain(last_line), sep="\n", flush=True)

@@ -10,6 +10,8 @@ from pathlib import Path
 from proof.processes import Command, Process, Variables, wait_for
 
 PASSED, FAILED, SKIPPED = "passed", "FAILED", "skipped"
+# The success of a step that only compiles, and so shows nothing about a GPU.
+BUILT = "built"
 # Beyond its share a step may take half of the time that no step has a claim to, up to this many seconds.
 MOST_EXTRA = 120
 
@@ -83,9 +85,14 @@ class Step:
     name: str
     # The seconds that it gets even if every step before it hangs.
     share: float
-    action: Callable[[Attempt], None]
+    action: Callable[[Attempt], object]
     # Why it cannot run here, if that is known beforehand.
     obstacle: str = ""
+    # A run that skips it is complete all the same.
+    optional: bool = False
+    # The earlier steps whose results it uses.
+    needs: Sequence[str] = ()
+    success: str = PASSED
 
 
 @dataclass
@@ -101,7 +108,7 @@ class Result:
 
 def try_step(step: Step, attempt: Attempt) -> Result:
     start = time.monotonic()
-    result = Result(step.name, PASSED, commands=attempt.commands, figures=attempt.figures)
+    result = Result(step.name, step.success, commands=attempt.commands, figures=attempt.figures)
     try:
         step.action(attempt)
     except StepSkippedError as skip:

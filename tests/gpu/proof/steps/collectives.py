@@ -11,8 +11,21 @@ from proof.testbed import Testbed
 
 NET = {"NCCL_NET": "sennit", "NCCL_COLLNET_ENABLE": "0"}
 COLLNET = {"NCCL_NET": "sennit", "NCCL_COLLNET_ENABLE": "1"}
+SOCKET = {"NCCL_NET": "Socket", "NCCL_NET_PLUGIN": "none", "NCCL_TUNER_PLUGIN": "none", "NCCL_COLLNET_ENABLE": "0"}
 # NCCL hands over GPU buffers only with GPUDirect, which needs an RDMA port.
 GPU_REDUCTION = {"SENNIT_COLLNET_REDUCE": "gpu", "NCCL_IB_DISABLE": "0", "NCCL_NET_GDR_LEVEL": "SYS"}
+# Of nccl-tests. CUDA cannot capture the default stream, so they take two runs.
+GPU_FLAGS = ["-G 2 -R 1 -M 1", "-y 1 -I 1"]
+
+
+def plugins(name: str) -> Variables:
+    """Unless they are named, a libnccl-net.so or libnccl-tuner.so that the machine has takes sennit's place."""
+    return {"NCCL_NET_PLUGIN": name, "NCCL_TUNER_PLUGIN": name}
+
+
+def waiting_on(wait: str) -> Variables:
+    """sennit holds a stream only if CUDA loads no module lazily."""
+    return {"SENNIT_GPU_WAIT": wait} | ({"CUDA_MODULE_LOADING": "EAGER"} if wait == "stream" else {})
 
 
 def sizes(bed: Testbed) -> str:
@@ -20,9 +33,13 @@ def sizes(bed: Testbed) -> str:
     return f"-b 32 -e {'128K' if bed.rehearsal else '32M'} -f 16 -n 2"
 
 
-def every_reduction(bed: Testbed) -> str:
+def one_size(bed: Testbed) -> str:
     size = "4K" if bed.rehearsal else "1M"
-    return f"-b {size} -e {size} -n 1 -w 0 -d all -o all"
+    return f"-b {size} -e {size}"
+
+
+def every_reduction(bed: Testbed) -> str:
+    return f"{one_size(bed)} -n 1 -w 0 -d all -o all"
 
 
 def run_perf(bed: Testbed, attempt: Attempt, command: str, variables: Variables) -> list[dict[str, Any]]:
@@ -38,7 +55,7 @@ def run_perf(bed: Testbed, attempt: Attempt, command: str, variables: Variables)
 
 def run_through_nccl(bed: Testbed, attempt: Attempt, command: str, variables: Variables) -> list[dict[str, Any]]:
     """The program gives each rank its own NCCL_HOSTID. NCCL's log must bear out what `variables` ask for."""
-    plugin = {"NCCL_NET_PLUGIN": str(bed.bundle.library)}
+    plugin = plugins(str(bed.bundle.library))
     rows = run_perf(bed, attempt, f"{command} --via nccl", bed.nccl_path() | LOGGING | plugin | variables)
     if not bed.rehearsal:
         log = NcclLog(attempt.place)
@@ -50,10 +67,24 @@ def run_through_nccl(bed: Testbed, attempt: Attempt, command: str, variables: Va
     return rows
 
 
-def check_nccl(bed: Testbed, command: str, variables: Variables, attempt: Attempt) -> None:
+def check_nccl(bed: Testbed, command: str, variables: Variables, attempt: Attempt) -> list[dict[str, Any]]:
     rows = run_through_nccl(bed, attempt, command, variables)
     used = "" if bed.rehearsal else f"; {NcclLog(attempt.place).summary()}"
     attempt.figures.append(f"{len(rows)} cases were right{used}")
+    return rows
+
+
+def check_collnet_types(bed: Testbed, attempt: Attempt) -> None:
+    """NCCL can send every type and reduction there, with avg and mulsum as sums."""
+    rows = check_nccl(bed, f"all_reduce {every_reduction(bed)}", COLLNET, attempt)
+    if not bed.rehearsal:
+        NcclLog(attempt.place).require_only_collnet(rows[0]["size"])
+
+
+def check_gpu_flags(bed: Testbed, attempt: Attempt) -> None:
+    for flags in GPU_FLAGS:
+        run_through_nccl(bed, attempt, f"all_reduce {one_size(bed)} -n 2 {flags}", COLLNET)
+        attempt.figures.append(f"the results were right with {flags}")
 
 
 def check_gpu_reduction(bed: Testbed, attempt: Attempt) -> None:
@@ -64,7 +95,7 @@ def check_gpu_reduction(bed: Testbed, attempt: Attempt) -> None:
 
 def check_engine(bed: Testbed, wait: str, transport: str, attempt: Attempt) -> None:
     commands = [f"{name} {sizes(bed)}" for name in ("all_reduce", "reduce_scatter", "all_gather")]
-    variables = {"SENNIT_GPU_WAIT": wait, "SENNIT_TRANSPORT": transport}
+    variables = waiting_on(wait) | {"SENNIT_TRANSPORT": transport}
     results = [
         run_perf(bed, attempt, f"{command} --via engine --buffers device", variables)
         for command in [*commands, f"all_reduce {every_reduction(bed)} -u 1"]
@@ -85,8 +116,9 @@ def steps(bed: Testbed) -> list[Step]:
         nccl("nccl-net-ll128", f"all_reduce {sizes(bed)}", NET | {"NCCL_PROTO": "LL128"}),
         nccl("nccl-net-all-to-all", f"alltoall {sizes(bed)}", NET),
         nccl("nccl-collnet", f"all_reduce {sizes(bed)}", COLLNET),
-        nccl("nccl-collnet-types", f"all_reduce {every_reduction(bed)}", COLLNET, share=10),
-        Step("nccl-collnet-on-gpu", 6, partial(check_gpu_reduction, bed)),
+        Step("nccl-collnet-types", 10, partial(check_collnet_types, bed)),
+        Step("nccl-collnet-on-gpu", 6, partial(check_gpu_reduction, bed), optional=True),
+        Step("nccl-gpu-flags", 6, partial(check_gpu_flags, bed)),
         Step("engine-host-wait", 12, partial(check_engine, bed, "host", "tcp")),
         Step("engine-stream-wait", 12, partial(check_engine, bed, "stream", "shm")),
     ]

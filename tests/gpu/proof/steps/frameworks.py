@@ -5,17 +5,22 @@ import json
 import re
 import socket
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from proof.machine import Python
 from proof.nccl_log import LOGGING, RANKS, NcclLog
 from proof.processes import Command, Process, Variables
-from proof.runner import Attempt, Step, StepFailedError, StepSkippedError
+from proof.runner import BUILT, Attempt, Step, StepFailedError, StepSkippedError
+from proof.steps.collectives import SOCKET, plugins, waiting_on
 from proof.testbed import Testbed
 
 HERE = Path(__file__).resolve().parents[2]
-OLDEST_TORCH = (2, 11)
+# The step whose weights the later ones must match.
+PLAIN = "pytorch-ddp"
+# By name alone, which leaves it to `sennit run` to make NCCL find the library, keep it and use CollNet.
+SENNIT = plugins("sennit") | {"NCCL_NET": "sennit"}
 # Each would otherwise take most of the GPU's memory for its first rank.
 SHARING = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false", "OMP_NUM_THREADS": "1"}
 # --verify waits for every gradient, which would hide a missing wait, so the later steps go without it.
@@ -76,12 +81,12 @@ def run_ranks(
     bed: Testbed,
     attempt: Attempt,
     words: list[str | Path],
-    variables: Variables | None = None,
+    variables: Variables,
     launcher: Callable[[int, list[int]], Variables] = as_torchrun,
 ) -> str:
     """A script prints `result: ...` for the report, and `skip: ...` if its framework cannot use the GPU."""
     words = [*words, "--device", "cpu"] if bed.rehearsal else words
-    common = SHARING | LOGGING | (variables or {})
+    common = SHARING | LOGGING | variables
     with reserved_port() as first, reserved_port() as second:
         ranks = [{"NCCL_HOSTID": f"node{rank}"} | launcher(rank, [first, second]) for rank in range(RANKS)]
         output = attempt.run(*(Command(words, common | rank) for rank in ranks))
@@ -108,22 +113,22 @@ def require_plugin(bed: Testbed, attempt: Attempt, *, collnet: bool = False) -> 
 
 
 def train_tensorflow(bed: Testbed, python: Python, attempt: Attempt) -> None:
-    run_ranks(bed, attempt, under_sennit(bed, python, "jobs/train_tensorflow.py"), launcher=as_tensorflow)
+    run_ranks(bed, attempt, under_sennit(bed, python, "jobs/train_tensorflow.py"), SENNIT, as_tensorflow)
     require_plugin(bed, attempt)
 
 
 def train_jax(bed: Testbed, python: Python, attempt: Attempt) -> None:
-    run_ranks(bed, attempt, under_sennit(bed, python, "jobs/train_jax.py"), launcher=as_jax)
+    run_ranks(bed, attempt, under_sennit(bed, python, "jobs/train_jax.py"), SENNIT, as_jax)
     require_plugin(bed, attempt)
 
 
 def weights_folder(bed: Testbed) -> Path:
-    return bed.logs / "pytorch-ddp"
+    return bed.logs / PLAIN
 
 
 def train_plain(bed: Testbed, python: Python, attempt: Attempt) -> None:
     words: list[str | Path] = [python.path, HERE / "jobs/train_pytorch.py", "--save", weights_folder(bed)]
-    run_ranks(bed, attempt, words, {"NCCL_NET": "Socket", "NCCL_NET_PLUGIN": "none"})
+    run_ranks(bed, attempt, words, SOCKET)
     if not bed.rehearsal:
         NcclLog(attempt.place).require_net("Socket")
 
@@ -134,7 +139,7 @@ def train_with_sennit(bed: Testbed, flags: list[str], backend: str, python: Pyth
         flags, backend = [*(flags or ["--no-overlap"]), "--no-backend"], "gloo"
     words = [*under_sennit(bed, python, "jobs/train_pytorch.py", *flags), "--backend", backend]
     comparable = len(list(weights_folder(bed).glob("*.pt"))) == RANKS
-    output = run_ranks(bed, attempt, [*words, "--compare", weights_folder(bed)] if comparable else words)
+    output = run_ranks(bed, attempt, [*words, "--compare", weights_folder(bed)] if comparable else words, SENNIT)
     if backend == "nccl":
         require_plugin(bed, attempt, collnet=True)
     if OVERLAP[0] in flags:
@@ -143,24 +148,17 @@ def train_with_sennit(bed: Testbed, flags: list[str], backend: str, python: Pyth
             raise StepFailedError("the overlap layer deferred no update")
         attempt.figures.append(verified[0])
     if not comparable:
-        raise StepSkippedError("it trained, but pytorch-ddp left no weights to compare with")
+        raise StepSkippedError(f"it trained, but {PLAIN} left no weights to compare with")
 
 
 def check_backend(bed: Testbed, wait: str, python: Python, attempt: Attempt) -> None:
     words = under_sennit(bed, python, "backend_job.py", "--no-plugin", "--no-overlap")
     try:
-        run_ranks(bed, attempt, words, {"SENNIT_GPU_WAIT": wait})
+        run_ranks(bed, attempt, words, waiting_on(wait))
     except StepFailedError:
         if "backend_job: PyTorch sees no GPU" in attempt.output:
             raise StepSkippedError(f"PyTorch {python.packages['torch']} cannot use the GPU") from None
         raise
-
-
-def torch_obstacle(python: Python) -> str:
-    version = python.packages["torch"]
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_TORCH:
-        return f"PyTorch {version} is older than {'.'.join(map(str, OLDEST_TORCH))}"
-    return ""
 
 
 def steps(bed: Testbed, extensions: Extensions) -> list[Step]:
@@ -168,16 +166,23 @@ def steps(bed: Testbed, extensions: Extensions) -> list[Step]:
         python = bed.python_with(*packages)
         if python is None:
             return Step(name, share, lambda _: None, f"{packages[0]} is not installed; --python names another Python")
-        return Step(name, share, partial(action, python), torch_obstacle(python) if "torch" in packages else "")
+        return Step(name, share, partial(action, python), bed.torch_obstacle(python) if "torch" in packages else "")
 
+    def if_installed(name: str, share: int, action: Callable[[Python, Attempt], None], *aliases: str) -> Step:
+        return replace(step(name, share, action, name, *aliases), optional=True)
+
+    def pytorch(name: str, share: int, action: Callable[[Python, Attempt], None], *needs: str) -> Step:
+        return replace(step(name, share, action, "torch"), needs=needs)
+
+    compiled = Extensions.STEP
     return [
-        step("tensorflow", 25, partial(train_tensorflow, bed), "tensorflow", "tf-nightly", "tensorflow-cpu"),
-        step("jax", 20, partial(train_jax, bed), "jax"),
-        step("pytorch-ddp", 15, partial(train_plain, bed), "torch"),
-        step("pytorch-plugin", 15, partial(train_with_sennit, bed, [], "nccl"), "torch"),
-        step(Extensions.STEP, 5, lambda _, attempt: extensions.wait(attempt), "torch"),
-        step("pytorch-overlap", 20, partial(train_with_sennit, bed, OVERLAP, "nccl"), "torch"),
-        step("pytorch-backend", 25, partial(check_backend, bed, "host"), "torch"),
-        step("pytorch-backend-stream-wait", 20, partial(check_backend, bed, "stream"), "torch"),
-        step("pytorch-backend-overlap", 20, partial(train_with_sennit, bed, OVERLAP, "sennit"), "torch"),
+        if_installed("tensorflow", 25, partial(train_tensorflow, bed), "tf-nightly", "tensorflow-cpu"),
+        if_installed("jax", 20, partial(train_jax, bed)),
+        pytorch(PLAIN, 15, partial(train_plain, bed)),
+        pytorch("pytorch-plugin", 15, partial(train_with_sennit, bed, [], "nccl"), PLAIN),
+        replace(pytorch(compiled, 5, lambda _, attempt: extensions.wait(attempt)), success=BUILT),
+        pytorch("pytorch-overlap", 20, partial(train_with_sennit, bed, OVERLAP, "nccl"), PLAIN, compiled),
+        pytorch("pytorch-backend", 25, partial(check_backend, bed, "host"), compiled),
+        pytorch("pytorch-backend-stream-wait", 20, partial(check_backend, bed, "stream"), compiled),
+        pytorch("pytorch-backend-overlap", 20, partial(train_with_sennit, bed, OVERLAP, "sennit"), PLAIN, compiled),
     ]

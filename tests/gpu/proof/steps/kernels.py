@@ -64,6 +64,6 @@ def measure(bed: Testbed, attempt: Attempt) -> None:
 def steps(bed: Testbed) -> list[Step]:
     return [
         Step("kernels-results", 20, partial(check, bed)),
-        Step("kernels-sanitizer", 20, partial(sanitize, bed)),
+        Step("kernels-sanitizer", 20, partial(sanitize, bed), optional=True),
         Step("kernels-speed", 10, partial(measure, bed)),
     ]

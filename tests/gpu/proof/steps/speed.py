@@ -6,12 +6,11 @@ from functools import partial
 from statistics import median
 
 from proof.runner import Attempt, Step
-from proof.steps.collectives import COLLNET, NET, run_through_nccl
+from proof.steps.collectives import COLLNET, NET, SOCKET, run_through_nccl
 from proof.testbed import Testbed
 
 TARGET = 1.3
 ROUNDS = 5
-SOCKET = {"NCCL_NET": "Socket", "NCCL_NET_PLUGIN": "none", "NCCL_COLLNET_ENABLE": "0"}
 TCP = {"SENNIT_TRANSPORT": "tcp"}
 # At each size the faster of these counts.
 PEERS = {
