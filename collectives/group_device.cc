@@ -34,6 +34,21 @@ void log_failure(void* /*context*/, int /*fault*/, const char* failure, int /*pe
   if (failure != nullptr) log(LogLevel::kWarn, "a stream has gone on without its result: {}", failure);
 }
 
+// Loading a kernel at its first launch waits for a held stream, and keeps out the copies that would let that stream go.
+bool may_hold_streams() {
+  static const bool kEager = [] {
+    int mode = 0;
+    if (cuda::driver().cuModuleGetLoadingMode.attempt(&mode) == cuda::kSuccess && mode == cuda::kEagerLoading) {
+      return true;
+    }
+    log(LogLevel::kWarn,
+        "CUDA loads kernels lazily, which can deadlock with SENNIT_GPU_WAIT=stream, so the host waits instead; start "
+        "the process with CUDA_MODULE_LOADING=EAGER");
+    return false;
+  }();
+  return kEager;
+}
+
 }  // namespace
 
 device::Gpu* Group::gpu_if_healthy() {
@@ -84,8 +99,9 @@ void Group::put_on_stream(Call& call, cuda::Stream stream, std::optional<int> or
 }
 
 uint64_t Group::mark(Operation* operation) {
-  net::Endpoint::Lock lock = endpoint().lock();
   if (!operation->shape.on_device || endpoint().settings().gpu_wait != GpuWait::kStream) return 0;
+  if (!may_hold_streams()) return 0;
+  net::Endpoint::Lock lock = endpoint().lock();
   if (operation->mark == 0) operation->mark = device::marks::take(scheduler_.gpu()->ordinal());
   uint64_t mark = operation->mark;
   if (operation->done) operation->pass_mark();

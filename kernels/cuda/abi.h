@@ -75,6 +75,8 @@ inline constexpr int kFlushCurrentContext = 0;     // CU_FLUSH_GPU_DIRECT_RDMA_W
 inline constexpr int kFlushToOwner = 100;          // CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER
 inline constexpr int kOrderedForOwner = 100;       // CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER
 
+inline constexpr int kEagerLoading = 1;  // CU_MODULE_EAGER_LOADING
+
 // Calls F(symbol, parameters...) for each function. All return a Result.
 // clang-format off
 #define SENNIT_CUDA_DRIVER(F)                                                              \
@@ -138,6 +140,7 @@ inline constexpr int kOrderedForOwner = 100;       // CU_GPU_DIRECT_RDMA_WRITES_
   F(cuEventSynchronize, Event)                                                             \
   F(cuEventElapsedTime, float*, Event, Event)                                              \
   F(cuModuleLoadData, Module*, const void*)                                                \
+  F(cuModuleGetLoadingMode, int*)                                                          \
   F(cuModuleUnload, Module)                                                                \
   F(cuModuleGetFunction, Function*, Module, const char*)                                   \
   F(cuLaunchKernel, Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,  \

@@ -201,6 +201,22 @@ TEST(DeviceFailures, WhereStreamsCannotBeHeldTheHostWaits) {
   });
 }
 
+void sum_under_lazy_loading() {
+  unsetenv("CUDA_MODULE_LOADING");
+  run_on_gpus({.size = 2, .settings = kHolding}, [](GpuRank& rank) {
+    Numbers numbers(rank, 100'000, rank.rank);
+    must(numbers.sum(rank.stream(), nullptr));
+    if (!numbers.are_summed() || fake_cuda::calls("cuStreamWaitValue32") > 0) _exit(1);
+  });
+  _exit(0);
+}
+
+// In a process of its own, since the driver reads the variable once.
+TEST(DeviceProcess, UnderLazyLoadingTheHostWaits) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(sum_under_lazy_loading(), testing::ExitedWithCode(0), "CUDA_MODULE_LOADING=EAGER");
+}
+
 TEST(DeviceProcess, AForkedChildIsRefusedAndLeavesItsParentAlone) {
   run_on_gpus({.size = 1}, [](GpuRank& rank) {
     rank.warm_up();

@@ -140,6 +140,7 @@ int main(int count, char** arguments) {
     if (row.name != "SENNIT_LOG") unsetenv(std::string(row.name).c_str());
   }
   unsetenv("NCCL_NET_GDR_LEVEL");
+  setenv("CUDA_MODULE_LOADING", "EAGER", 1);
   setenv("NCCL_SOCKET_IFNAME", "lo", 1);
   testing::InitGoogleTest(&count, arguments);
   return RUN_ALL_TESTS();

@@ -66,6 +66,8 @@
   F(CU_MEMORYTYPE_HOST, 1)                                        \
   F(CU_MEMORYTYPE_DEVICE, 2)                                      \
   F(CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 1)                       \
+  F(CU_MODULE_EAGER_LOADING, 1)                                   \
+  F(CU_MODULE_LAZY_LOADING, 2)                                    \
   F(CU_STREAM_NON_BLOCKING, 1)                                    \
   F(CU_EVENT_DISABLE_TIMING, 2)                                   \
   F(CU_STREAM_WAIT_VALUE_GEQ, 0)                                  \
@@ -155,6 +157,7 @@
   F(cuGraphExecDestroy, void*)                                                                      \
   F(cuGraphDestroy, void*)                                                                          \
   F(cuModuleLoadData, void**, const void*)                                                          \
+  F(cuModuleGetLoadingMode, int*)                                                                   \
   F(cuModuleUnload, void*)                                                                          \
   F(cuModuleGetFunction, void**, void*, const char*)                                                \
   F(cuLaunchKernel, void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**, void**)

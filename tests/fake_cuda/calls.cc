@@ -164,6 +164,8 @@ int cuInit(unsigned flags) {
   return call("cuInit", Needs::kNothing, [&] {
     require(flags == 0 && kWatchesForks == 0);
     require(gpu().options.devices > 0, CUDA_ERROR_NO_DEVICE);
+    const char* loading = gpu().initialized ? nullptr : std::getenv("CUDA_MODULE_LOADING");
+    if (loading != nullptr && std::string_view(loading) == "EAGER") gpu().loading_mode = CU_MODULE_EAGER_LOADING;
     gpu().initialized = true;
   });
 }

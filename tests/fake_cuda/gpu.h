@@ -239,6 +239,7 @@ struct Gpu {
   std::mt19937_64 random;
   std::function<void(const std::string&)> on_misuse;
   bool initialized = false;
+  int loading_mode = CU_MODULE_LAZY_LOADING;  // the first cuInit reads it from CUDA_MODULE_LOADING
   bool paused = false;
   int broken = CUDA_SUCCESS;
 

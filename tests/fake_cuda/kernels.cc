@@ -120,6 +120,10 @@ int cuModuleLoadData(void** module, const void* image) {
   });
 }
 
+int cuModuleGetLoadingMode(int* mode) {
+  return call("cuModuleGetLoadingMode", Needs::kDriver, [&] { *mode = gpu().loading_mode; });
+}
+
 int cuModuleUnload(void* handle) {
   return call("cuModuleUnload", Needs::kDriver, [&] {
     current_context();

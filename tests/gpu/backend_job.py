@@ -34,6 +34,12 @@ class Job:
     def new_stream(self):
         return torch.cuda.stream(torch.cuda.Stream()) if self.device.type == "cuda" else contextlib.nullcontext()
 
+    def busy(self):
+        """The current stream runs a long kernel while the block's first lines do."""
+        if self.device.type == "cuda":
+            torch.cuda._sleep(BUSY_CYCLES)
+        return contextlib.nullcontext()
+
     def late(self, *values):
         """Tensors that hold these values only once the current stream has got that far."""
         staged = [each.to(self.device) for each in values]
@@ -159,14 +165,19 @@ def send_and_receive(job):
 
 
 def dropped_inputs(job):
-    """The caching allocator would give their memory to the next tensor."""
+    """The caching allocator would give their memory to the next tensor of the stream that made them."""
     for step in (1, 2):
 
         def start(step=step):
-            whole, share = job.late(torch.zeros(500 * job.size), values(job.rank, 500 * step))
-            work = dist.all_gather_into_tensor(whole, share[::step], async_op=True)
-            del share
-            job.late(*[torch.full((500 * step,), -1.0)] * 4)
+            (whole,) = job.late(torch.zeros(500 * job.size))
+            home = job.new_stream()
+            with home:
+                share = values(job.rank, 500 * step).to(job.device)
+            with job.busy():
+                work = dist.all_gather_into_tensor(whole, share[::step], async_op=True)
+                del share
+                with home:
+                    _ = [torch.full((500 * step,), -1.0, device=job.device) for _ in range(4)]
             return work, [whole]
 
         job.expect(start, torch.cat([values(rank, 500 * step)[::step] for rank in job.ranks]))

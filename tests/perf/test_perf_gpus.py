@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -39,7 +40,8 @@ def test_the_flags_choose_the_path_where_there_is_a_gpu(perf, flags, path, start
 @pytest.mark.parametrize("name", ["all_reduce", "hypercube"])
 @pytest.mark.parametrize(("flags", "wait"), [("-y 1", "host"), ("-z 2", "stream"), ("-y 1 -z 1", "stream")])
 def test_the_engine_takes_either_stream_and_either_way_of_waiting(perf, name, flags, wait):
-    run = perf(f"{name} --ranks 2 --via {ON_DEVICE} -b 1K -e 1M -f 32 {QUICK} {flags}", SENNIT_GPU_WAIT=wait)
+    variables = {"SENNIT_GPU_WAIT": wait, "CUDA_MODULE_LOADING": "EAGER"}
+    run = perf(f"{name} --ranks 2 --via {ON_DEVICE} -b 1K -e 1M -f 32 {QUICK} {flags}", **variables)
     assert all_right(run, name) and "processes share GPUs" in run.out and "# Note" not in run.out
 
 
@@ -132,14 +134,27 @@ def test_gpu_failures(perf, flags, variables, status, word):
     perf(f"all_reduce --via nccl {SMALL} {flags}", **variables).fails(status, word)
 
 
-def test_declarations_match_the_real_headers():
+def cuda_headers():
     nvcc = shutil.which("nvcc")
     home = Path(os.environ.get("CUDA_HOME") or (Path(nvcc).resolve().parents[1] if nvcc else "/usr/local/cuda"))
-    nccl = next((path for path in (home / "include/nccl.h", Path("/usr/include/nccl.h")) if path.exists()), None)
-    if nccl is None or not (home / "include/cuda.h").exists():
-        pytest.skip("the headers of CUDA and NCCL are absent")
-    if int(re.findall(r"#define NCCL_VERSION_CODE (\d+)", nccl.read_text())[0]) < 22800:
+    return home / "include"
+
+
+def nccl_headers():
+    """One of each version that is installed, PyTorch's included. Some fields are only in the later ones."""
+    wheels = [Path(folder, "nvidia/nccl/include") for folder in sys.path]
+    folders = [cuda_headers(), Path("/usr/include"), Path("/usr/local/include"), *wheels]
+    headers = [folder / "nccl.h" for folder in folders if (folder / "nccl.h").exists()]
+    return {int(re.findall(r"#define NCCL_VERSION_CODE (\d+)", header.read_text())[0]): header for header in headers}
+
+
+@pytest.mark.parametrize("version", nccl_headers())
+def test_declarations_match_the_real_headers(version):
+    if not (cuda_headers() / "cuda.h").exists():
+        pytest.skip("CUDA's headers are absent")
+    if version < 22800:
         pytest.skip("NCCL's header is older than 2.28")
     source = Path(__file__).with_name("declarations.cxx")
-    command = [os.environ.get("CXX", "g++"), "-std=c++20", "-fsyntax-only", f"-I{ROOT}", f"-I{home}/include", source]
-    subprocess.run(command, check=True, timeout=DEADLINE)
+    command = [os.environ.get("CXX", "g++"), "-std=c++20", "-fsyntax-only", f"-I{ROOT}", f"-I{cuda_headers()}"]
+    # Its include guard keeps out the nccl.h that the search would find.
+    subprocess.run([*command, "-include", nccl_headers()[version], source], check=True, timeout=DEADLINE)

@@ -16,7 +16,8 @@ import torch.distributed as dist
 from sennit import _backend
 from sennit._overlap.channel import open_channel
 
-WAITS = ["host", "stream"]
+HOLDING = {"SENNIT_GPU_WAIT": "stream", "CUDA_MODULE_LOADING": "EAGER"}
+WAITS = {"host": {}, "stream": HOLDING}
 # backend_job.py has plain DDP and FSDP2.
 WAYS = [training.ddp_with_views_and_a_search, training.zero, training.fsdp_with_replicas, training.tensor_parallel]
 
@@ -31,6 +32,7 @@ def checks_for_a_real_gpu(rank, size, names):
     spec.loader.exec_module(script)
     torch.cuda.set_device(rank % torch.cuda.device_count())
     job = script.Job(torch.device("cuda", torch.cuda.current_device()), large=150_001)
+    job.busy = lambda: fake_gpu.busy(torch.cuda.current_stream())
     for check in getattr(script, names):
         check(job)
 
@@ -38,7 +40,7 @@ def checks_for_a_real_gpu(rank, size, names):
 @pytest.mark.parametrize("wait", WAITS)
 @pytest.mark.parametrize("checks", ["CALLS", "TRAINING"])
 def test_the_checks_for_a_real_gpu_pass(checks, wait):
-    run(checks_for_a_real_gpu, 2, checks, SENNIT_GPU_WAIT=wait, FAKE_CUDA="devices=2")
+    run(checks_for_a_real_gpu, 2, checks, **WAITS[wait], FAKE_CUDA="devices=2")
 
 
 @pytest.mark.parametrize("size", [1, 2, 3] if ranks.FULL else [3])
@@ -147,7 +149,29 @@ def wait_before_the_peer_has_called(rank, size):
 
 
 def test_a_wait_can_be_left_to_the_stream():
-    assert run(wait_before_the_peer_has_called, 2, SENNIT_GPU_WAIT="stream") == [[4] * 5] * 2
+    assert run(wait_before_the_peer_has_called, 2, **HOLDING) == [[4] * 5] * 2
+
+
+def wait_for_a_late_peer(rank, size):
+    tensor, ended = torch.ones(5).cuda(), []
+    for late in (0, 1, 0, 1):
+        time.sleep(0.1 if rank == late else 0)
+        work = dist.all_reduce(tensor, async_op=True)
+        work.wait()
+        ended.append(work.is_completed())
+    return all(ended), tensor.tolist()
+
+
+@pytest.mark.parametrize(
+    ("obstacle", "warning"),
+    [
+        ({"CUDA_MODULE_LOADING": "LAZY"}, "CUDA_MODULE_LOADING=EAGER"),
+        ({"FAKE_CUDA": "fail=cuStreamWaitValue32:801:0:99"}, "cannot hold a stream"),
+    ],
+)
+def test_where_streams_cannot_be_held_the_host_waits_and_warns_once(obstacle, warning):
+    for outcome in ranks.succeed(wait_for_a_late_peer, 2, backend="sennit", env=HOLDING | obstacle, gpu=True):
+        assert outcome.value == (True, [16] * 5) and outcome.stderr.count(warning) == 1, outcome
 
 
 def launches_for_many_tensors(rank, size):
@@ -167,6 +191,7 @@ def test_many_small_tensors_cost_no_more_launches_than_two():
 def lose_a_rank(rank, size):
     tensor = torch.ones(4, 3).cuda()
     dist.all_reduce(tensor)
+    torch.cuda.current_stream().synchronize()
     if rank == 1:
         os._exit(0)
     with pytest.raises(RuntimeError, match="rank 1"):
@@ -176,9 +201,53 @@ def lose_a_rank(rank, size):
     return tensor.sum().item()
 
 
-def test_a_lost_rank_fails_the_call_and_leaves_the_streams_working():
-    survivor, _ = ranks.launch(lose_a_rank, 2, backend="sennit", gpu=True)
+@pytest.mark.parametrize("wait", WAITS)
+def test_a_lost_rank_fails_the_call_and_leaves_the_streams_working(wait):
+    survivor, _ = ranks.launch(lose_a_rank, 2, backend="sennit", env=WAITS[wait], gpu=True)
     assert survivor.ok and survivor.value == 24, survivor
+
+
+def lose_a_rank_behind_a_held_stream(rank, size, afterwards):
+    tensor, store = torch.ones(5).cuda(), dist.group.WORLD.get_group_store()
+    dist.all_reduce(tensor)
+    torch.cuda.current_stream().synchronize()
+    if rank == 1:
+        store.wait(["held"])
+        os._exit(0)
+    dist.all_reduce(tensor)
+    store.set("held", "")
+    torch.cuda.current_stream().synchronize()
+    with pytest.raises(dist.DistBackendError, match="rank 1"):
+        afterwards(tensor)
+    dist.destroy_process_group()  # which does not raise it again
+
+
+def leave(tensor):
+    dist.destroy_process_group()
+
+
+def call_again(tensor):
+    dist.all_reduce(tensor)
+
+
+def call_again_with_packing(tensor):
+    dist.group.WORLD.allreduce_coalesced([tensor, tensor.clone()])
+
+
+def leave_in_failure(tensor):
+    """The script's own exception is not replaced."""
+    with pytest.raises(KeyError):
+        try:
+            raise KeyError
+        finally:
+            dist.group.WORLD.shutdown()
+    leave(tensor)
+
+
+@pytest.mark.parametrize("afterwards", [leave, call_again, call_again_with_packing, leave_in_failure])
+def test_a_failure_behind_a_held_stream_is_logged_and_raised_once(afterwards):
+    survivor, _ = ranks.launch(lose_a_rank_behind_a_held_stream, 2, afterwards, backend="sennit", env=HOLDING, gpu=True)
+    assert survivor.ok and survivor.stderr.count("gone on without the result of sennit:all_reduce") == 1, survivor
 
 
 def ways_of_training(rank, size):

@@ -48,6 +48,7 @@ void Backend::shutdown() {
     failing = pybind11::module_::import("sennit._backend").attr("is_failing")().cast<bool>();
   }
   membership_->close(failing);
+  if (!failing) membership_->raise_unreported();
 }
 
 c10d::ErrorType Backend::getError() {

@@ -117,7 +117,12 @@ Packing Call::packing_into(const at::Tensor& flat, int64_t parts) {
 void Call::copy_in(at::TensorList tensors, const at::Tensor& flat, int64_t parts) {
   for (const at::Tensor& tensor : tensors) make_way_for(use_of(tensor, false, false));
   Unobserved unobserved;
-  packing_into(flat, parts).pack(tensors);
+  try {
+    packing_into(flat, parts).pack(tensors);
+  } catch (const c10::DistBackendError&) {
+    membership_.note_reported();  // a group that has failed lends no kernels
+    throw;
+  }
   if (!job.stream) return;
   // The copy is only queued. It ends before the job does, so a fence keeps later jobs from overtaking it.
   for (const at::Tensor& tensor : tensors) {

@@ -2,8 +2,10 @@
 
 #include <c10/util/Exception.h>
 
+#include <string>
 #include <string_view>
 
+#include "exports.h"
 #include "sennit.h"
 
 namespace sennit::pytorch {
@@ -16,6 +18,11 @@ namespace sennit::pytorch {
 
 inline void check(sennit_status status, std::string_view call) {
   if (status != SENNIT_OK) raise(status, call, sennit_last_error());
+}
+
+inline void warn(const std::string& line) {
+  constexpr int kWarn = 1;
+  sennit_internal_log(kWarn, line.c_str());
 }
 
 }  // namespace sennit::pytorch

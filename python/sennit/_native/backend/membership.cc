@@ -8,7 +8,6 @@
 #include "c_api_internal.h"
 #include "courier.h"
 #include "errors.h"
-#include "exports.h"
 #include "interpreter.h"
 
 namespace sennit::pytorch {
@@ -23,14 +22,12 @@ struct Memberships {
 };
 
 void warn_once_if_gpus_share_a_host(const sennit_group* group) {
-  constexpr int kWarn = 1;
   static std::atomic<bool> warned = false;
   if (warned) return;
   int ranks = sennit_internal_ranks_on_host(group);
   if (ranks < 2 || warned.exchange(true)) return;
-  std::string line = c10::str(ranks, " ranks of a group share this host, and the sennit backend has no NVLink path ",
-                              "between their GPUs; \"cpu:sennit,cuda:nccl\" is likely to be faster");
-  sennit_internal_log(kWarn, line.c_str());
+  warn(c10::str(ranks, " ranks of a group share this host, and the sennit backend has no NVLink path between their ",
+                "GPUs; \"cpu:sennit,cuda:nccl\" is likely to be faster"));
 }
 
 }  // namespace
@@ -92,6 +89,21 @@ void Membership::hand_over() {
 
 void Membership::abort(const std::string& reason) {
   if (auto open = group()) check(sennit_group_abort(open.get(), reason.c_str()), "sennit:abort");
+  note_reported();
+}
+
+void Membership::note_missed(int status, const char* call, const std::string& cause) {
+  std::lock_guard lock(missed_mutex_);
+  if (missed_) return;
+  missed_ = Missed{status, call, cause};
+  warn(c10::str("a stream has gone on without the result of ", call, ": ", cause));
+}
+
+void Membership::raise_unreported() {
+  if (inherited()) return;
+  std::lock_guard lock(missed_mutex_);
+  if (!missed_ || reported_.exchange(true)) return;
+  raise(missed_->status, missed_->call, missed_->cause + "; a stream has gone on without its result");
 }
 
 template <class Test>

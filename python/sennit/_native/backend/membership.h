@@ -4,6 +4,8 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <string>
 
 #include "process.h"
 #include "work.h"
@@ -37,6 +39,13 @@ class Membership : public std::enable_shared_from_this<Membership> {
   // What made a job fail, if any has.
   int failure() const { return failure_; }
 
+  // A job has failed after its wait was left to a stream. Warns of the first. May be called under any lock.
+  void note_missed(int status, const char* call, const std::string& cause);
+  // The program has been told that the group has failed, or has itself aborted it.
+  void note_reported() { reported_ = true; }
+  // Throws a missed failure, unless one has been reported.
+  void raise_unreported();
+
   bool inherited() const { return born_ != forks(); }
   void require_this_process() const;
 
@@ -62,6 +71,12 @@ class Membership : public std::enable_shared_from_this<Membership> {
  private:
   using Works = std::vector<c10::intrusive_ptr<Work>>;
 
+  struct Missed {
+    int status;
+    const char* call;
+    std::string cause;
+  };
+
   template <class Test>
   Works open_works(const Test& test);
   bool needs_fence(Work& work);
@@ -75,6 +90,10 @@ class Membership : public std::enable_shared_from_this<Membership> {
   std::atomic<double> timeout_ = 0;
   std::atomic<uint64_t> collectives_ = 0;
   std::atomic<int> failure_ = SENNIT_OK;
+  std::atomic<bool> reported_ = false;
+
+  std::mutex missed_mutex_;
+  std::optional<Missed> missed_;
 
   std::mutex mutex_;
   std::shared_ptr<sennit_group> group_;

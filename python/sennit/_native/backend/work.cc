@@ -38,6 +38,7 @@ void Work::note_end(size_t requests, int status, const char* failure, int peer) 
   if (status != SENNIT_OK && status_ == SENNIT_OK) {
     status_ = status;
     failure_ = failure;
+    if (holds_a_stream_) membership_->note_missed(status_, job_.title, failure_);
   }
   open_requests_ -= requests;
   if (open_requests_ > 0) return;
@@ -127,7 +128,7 @@ void Work::deliver() {
   if (marks_future) {
     // A future makes its consumers wait for the work that is in the current stream now, so that must not be a busy one.
     c10::OptionalStreamGuard on_its_stream(job_.landing);
-    exception_ ? future->setError(exception_) : future->markCompleted(value());
+    exception_ ? future->setError(report()) : future->markCompleted(value());
   } else if (future && !future->completed()) {
     // Another thread is about to mark it. This does not wait for the callbacks.
     WithoutGil unlocked;
@@ -152,8 +153,14 @@ bool Work::wait(std::chrono::milliseconds timeout) {
   if (!await(limit > 0 ? limit : std::numeric_limits<double>::infinity())) time_out(limit, !own_limit);
   land();
   deliver();
-  if (exception_) std::rethrow_exception(exception_);
+  if (exception_) std::rethrow_exception(report());
   return true;
+}
+
+// The exception of a job that has landed, on its way to the program.
+std::exception_ptr Work::report() {
+  if (status_ != SENNIT_OK && status_ != SENNIT_INVALID_ARGUMENT) membership_->note_reported();
+  return exception_;
 }
 
 // False if the host must wait instead.
@@ -161,8 +168,18 @@ bool Work::hold_current_stream() {
   if (!job_.stream || marks_.size() < job_.requests.size() || has_ended()) return false;
   membership_->require_this_process();
   c10::Stream stream = current_stream(job_.stream->device());
-  for (uint64_t mark : marks_) check(sennit_internal_hold_stream(mark, stream.native_handle()), job_.title);
-  holds_a_stream_ = true;
+  for (uint64_t mark : marks_) {
+    if (sennit_internal_hold_stream(mark, stream.native_handle()) == SENNIT_OK) continue;
+    static std::atomic<bool> warned = false;
+    if (!warned.exchange(true)) warn(c10::str("cannot hold a stream, so the host waits: ", sennit_last_error()));
+    return false;
+  }
+  {
+    // Either this wait raises a failure, or the failure's notice finds the flag.
+    std::lock_guard lock(state_);
+    if (status_ != SENNIT_OK) return false;
+    holds_a_stream_ = true;
+  }
   membership_->hand_over();
   return true;
 }
@@ -199,7 +216,7 @@ int Work::sourceRank() const {
 
 std::vector<at::Tensor> Work::result() {
   TORCH_CHECK(has_ended() || holds_a_stream_, job_.title, " has no result yet; wait for it first");
-  if (std::exception_ptr error = exception()) std::rethrow_exception(error);
+  if (exception()) std::rethrow_exception(report());
   return job_.results;
 }
 

@@ -54,6 +54,7 @@ class Work final : public c10d::Work {
   void note_end(size_t requests, int status, const char* failure, int peer);
   bool hold_current_stream();
   std::exception_ptr make_copies();
+  std::exception_ptr report();
   void deliver();
   Future future_in(Future& slot, const c10::TypePtr& type, std::vector<c10::Device> devices);
   c10::IValue value() const;
