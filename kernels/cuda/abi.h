@@ -24,11 +24,7 @@ inline std::byte* pointer_to(Address address) { return reinterpret_cast<std::byt
 inline constexpr Result kSuccess = 0;            // CUDA_SUCCESS
 inline constexpr Result kInvalidValue = 1;       // CUDA_ERROR_INVALID_VALUE
 inline constexpr Result kOutOfMemory = 2;        // CUDA_ERROR_OUT_OF_MEMORY
-inline constexpr Result kDeinitialized = 4;      // CUDA_ERROR_DEINITIALIZED
-inline constexpr Result kNoDevice = 100;         // CUDA_ERROR_NO_DEVICE
-inline constexpr Result kInvalidImage = 200;     // CUDA_ERROR_INVALID_IMAGE
 inline constexpr Result kNoBinaryForGpu = 209;   // CUDA_ERROR_NO_BINARY_FOR_GPU
-inline constexpr Result kUnsupportedPtx = 222;   // CUDA_ERROR_UNSUPPORTED_PTX_VERSION
 inline constexpr Result kNotReady = 600;         // CUDA_ERROR_NOT_READY
 inline constexpr Result kNotSupported = 801;     // CUDA_ERROR_NOT_SUPPORTED
 inline constexpr Result kCaptureImplicit = 906;  // CUDA_ERROR_STREAM_CAPTURE_IMPLICIT
@@ -40,8 +36,6 @@ inline constexpr int kPciDevice = 34;           // CU_DEVICE_ATTRIBUTE_PCI_DEVIC
 inline constexpr int kPciDomain = 50;           // CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID
 inline constexpr int kComputeMajor = 75;        // CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
 inline constexpr int kComputeMinor = 76;        // CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR
-inline constexpr int kSupportsGpuDirect = 116;  // CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED
-inline constexpr int kRdmaFlushOptions = 117;   // CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS
 inline constexpr int kRdmaWriteOrdering = 118;  // CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING
 inline constexpr int kSupportsDmaBuffer = 124;  // CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED
 
@@ -55,24 +49,18 @@ inline constexpr int kPointerIsManaged = 8;    // CU_POINTER_ATTRIBUTE_IS_MANAGE
 inline constexpr int kPointerDevice = 9;       // CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
 inline constexpr int kPointerRangeStart = 11;  // CU_POINTER_ATTRIBUTE_RANGE_START_ADDR
 inline constexpr int kPointerRangeSize = 12;   // CU_POINTER_ATTRIBUTE_RANGE_SIZE
-inline constexpr int kPointerMapped = 13;      // CU_POINTER_ATTRIBUTE_MAPPED
-inline constexpr int kPointerGpuDirect = 15;   // CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE
 inline constexpr unsigned kHostMemory = 1;     // CU_MEMORYTYPE_HOST
 inline constexpr unsigned kDeviceMemory = 2;   // CU_MEMORYTYPE_DEVICE
 
 inline constexpr unsigned kPortable = 1;           // CU_MEMHOSTALLOC_PORTABLE
 inline constexpr unsigned kDeviceMap = 2;          // CU_MEMHOSTALLOC_DEVICEMAP
 inline constexpr unsigned kNonBlockingStream = 1;  // CU_STREAM_NON_BLOCKING
-inline constexpr unsigned kBlockingSync = 1;       // CU_EVENT_BLOCKING_SYNC
 inline constexpr unsigned kDisableTiming = 2;      // CU_EVENT_DISABLE_TIMING
 inline constexpr unsigned kWaitAtLeast = 0;        // CU_STREAM_WAIT_VALUE_GEQ
-inline constexpr unsigned kWaitEqual = 1;          // CU_STREAM_WAIT_VALUE_EQ
 inline constexpr int kNotCapturing = 0;            // CU_STREAM_CAPTURE_STATUS_NONE
 inline constexpr int kCaptureThreadLocal = 1;      // CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
 inline constexpr int kCaptureRelaxed = 2;          // CU_STREAM_CAPTURE_MODE_RELAXED
 inline constexpr int kDmaBufferHandle = 1;         // CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD
-inline constexpr int kFlushCurrentContext = 0;     // CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX
-inline constexpr int kFlushToOwner = 100;          // CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER
 inline constexpr int kOrderedForOwner = 100;       // CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER
 
 inline constexpr int kEagerLoading = 1;  // CU_MODULE_EAGER_LOADING
@@ -89,7 +77,6 @@ inline constexpr int kEagerLoading = 1;  // CU_MODULE_EAGER_LOADING
   F(cuDeviceGetPCIBusId, char*, int, Device)                                               \
   F(cuDeviceGetAttribute, int*, int, Device)                                               \
   F(cuDevicePrimaryCtxRetain, Context*, Device)                                            \
-  F(cuDevicePrimaryCtxRelease_v2, Device)                                                  \
   F(cuCtxGetCurrent, Context*)                                                             \
   F(cuCtxSetCurrent, Context)                                                              \
   F(cuCtxPushCurrent_v2, Context)                                                          \
@@ -100,23 +87,19 @@ inline constexpr int kEagerLoading = 1;  // CU_MODULE_EAGER_LOADING
   F(cuPointerGetAttribute, void*, int, Address)                                            \
   F(cuPointerGetAttributes, unsigned, int*, void**, Address)                               \
   F(cuPointerSetAttribute, const void*, int, Address)                                      \
-  F(cuMemGetAddressRange_v2, Address*, size_t*, Address)                                   \
   F(cuMemGetHandleForAddressRange, void*, Address, size_t, int, unsigned long long)        \
-  F(cuFlushGPUDirectRDMAWrites, int, int)                                                  \
   F(cuMemGetInfo_v2, size_t*, size_t*)                                                     \
   F(cuMemAlloc_v2, Address*, size_t)                                                       \
   F(cuMemFree_v2, Address)                                                                 \
   F(cuMemHostAlloc, void**, size_t, unsigned)                                              \
   F(cuMemFreeHost, void*)                                                                  \
   F(cuMemHostRegister_v2, void*, size_t, unsigned)                                         \
-  F(cuMemHostUnregister, void*)                                                            \
   F(cuMemHostGetDevicePointer_v2, Address*, void*, unsigned)                               \
   F(cuMemsetD8Async, Address, unsigned char, size_t, Stream)                               \
   F(cuMemcpyAsync, Address, Address, size_t, Stream)                                       \
   F(cuMemcpyHtoDAsync_v2, Address, const void*, size_t, Stream)                            \
   F(cuMemcpyDtoHAsync_v2, void*, Address, size_t, Stream)                                  \
   F(cuMemcpyDtoDAsync_v2, Address, Address, size_t, Stream)                                \
-  F(cuStreamCreate, Stream*, unsigned)                                                     \
   F(cuStreamCreateWithPriority, Stream*, unsigned, int)                                    \
   F(cuStreamDestroy_v2, Stream)                                                            \
   F(cuStreamGetCtx, Stream, Context*)                                                      \
@@ -124,7 +107,6 @@ inline constexpr int kEagerLoading = 1;  // CU_MODULE_EAGER_LOADING
   F(cuStreamSynchronize, Stream)                                                           \
   F(cuStreamWaitEvent, Stream, Event, unsigned)                                            \
   F(cuStreamWaitValue32_v2, Stream, Address, uint32_t, unsigned)                           \
-  F(cuStreamWriteValue32_v2, Stream, Address, uint32_t, unsigned)                          \
   F(cuStreamIsCapturing, Stream, int*)                                                     \
   F(cuThreadExchangeStreamCaptureMode, int*)                                               \
   F(cuStreamBeginCapture_v2, Stream, int)                                                  \

@@ -16,7 +16,7 @@ class GpuDirect : public OnStandIn {
  protected:
   void SetUp() override {
     OnStandIn::SetUp();
-    fake_verbs::reset(fake_verbs::infiniband_devices(1), {.gpu_needs_flush = true});
+    fake_verbs::reset(fake_verbs::infiniband_devices(1));
     ibv_device** devices = ibv_get_device_list(nullptr);
     nic_ = ibv_open_device(devices[0]);
     ibv_free_device_list(devices);
@@ -89,8 +89,6 @@ TEST_F(GpuDirect, TheNicWritesDeviceMemoryByItsAddressOrItsDmaBuffer) {
   for (uint64_t address = page; ibv_mr * region : regions) {
     ASSERT_NE(region, nullptr);
     EXPECT_EQ(write(region, address += 100, all(7, 100)), IBV_WC_SUCCESS);
-    EXPECT_EQ(at(address, 100), Bytes(100, fake_cuda::kPoison));
-    OK(cuFlushGPUDirectRDMAWrites(0, 100));
     EXPECT_EQ(at(address, 100), all(7, 100));
     ibv_dereg_mr(region);
   }

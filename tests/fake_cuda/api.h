@@ -45,8 +45,6 @@
   F(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)             \
   F(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)             \
   F(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, 91) \
-  F(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED, 116)           \
-  F(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS, 117) \
   F(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING, 118)     \
   F(CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER, 100)                \
   F(CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS, 122)       \
@@ -61,8 +59,6 @@
   F(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                       \
   F(CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, 11)                    \
   F(CU_POINTER_ATTRIBUTE_RANGE_SIZE, 12)                          \
-  F(CU_POINTER_ATTRIBUTE_MAPPED, 13)                              \
-  F(CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE, 15)          \
   F(CU_MEMORYTYPE_HOST, 1)                                        \
   F(CU_MEMORYTYPE_DEVICE, 2)                                      \
   F(CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 1)                       \
@@ -113,9 +109,7 @@
   F(cuMemHostRegister_v2, void*, size_t, unsigned)                                                  \
   F(cuMemHostUnregister, void*)                                                                     \
   F(cuMemHostGetDevicePointer_v2, uint64_t*, void*, unsigned)                                       \
-  F(cuMemGetAddressRange_v2, uint64_t*, size_t*, uint64_t)                                          \
   F(cuMemGetHandleForAddressRange, void*, uint64_t, size_t, int, unsigned long long)                \
-  F(cuFlushGPUDirectRDMAWrites, int, int)                                                           \
   F(cuPointerGetAttribute, void*, int, uint64_t)                                                    \
   F(cuPointerGetAttributes, unsigned, int*, void**, uint64_t)                                       \
   F(cuPointerSetAttribute, const void*, int, uint64_t)                                              \

@@ -16,11 +16,9 @@ struct Pages {
 };
 
 extern "C" {
-// These two return whether there are such pages.
+// These return whether there are such pages.
 [[gnu::visibility("default")]] bool fake_cuda_pages_at(const void* address, Pages* pages);
 [[gnu::visibility("default")]] bool fake_cuda_pages_of(int dma_buffer, Pages* pages);
-// cuFlushGPUDirectRDMAWrites calls this.
-[[gnu::visibility("default")]] void fake_cuda_on_flush(void (*flush)());
 }
 
 }  // namespace fake_cuda

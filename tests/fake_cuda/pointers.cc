@@ -10,8 +10,6 @@
 namespace fake_cuda {
 namespace {
 
-std::atomic<void (*)()> flush_nic = nullptr;
-
 // A dma-buf is an empty file, known by its inode.
 struct DmaBuffer {
   std::weak_ptr<Allocation> memory;
@@ -66,15 +64,13 @@ void tell(const Allocation* memory, uint64_t address, int attribute, void* into)
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: return give(memory != nullptr ? memory->context->device : 0);
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: return give(known.address);
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE: return give(known.bytes);
-    case CU_POINTER_ATTRIBUTE_MAPPED: return give(true);
-    case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE: return give(known.kind == Kind::kDevice);
     default: misuse(CUDA_ERROR_INVALID_VALUE, "the stand-in lacks attribute " + std::to_string(attribute));
   }
 }
 
-std::shared_ptr<Allocation> known_at(uint64_t address, int otherwise = CUDA_ERROR_INVALID_VALUE) {
+std::shared_ptr<Allocation> known_at(uint64_t address) {
   std::shared_ptr<Allocation> memory = allocation_at(address);
-  require(memory != nullptr, otherwise);
+  require(memory != nullptr);
   return memory;
 }
 
@@ -109,15 +105,6 @@ int cuMemHostGetDevicePointer_v2(uint64_t* on_device, void* address, unsigned fl
   });
 }
 
-int cuMemGetAddressRange_v2(uint64_t* base, size_t* bytes, uint64_t address) {
-  return call("cuMemGetAddressRange", [&] {
-    current_context();
-    std::shared_ptr<Allocation> memory = known_at(address, CUDA_ERROR_NOT_FOUND);
-    if (base != nullptr) *base = memory->address;
-    if (bytes != nullptr) *bytes = memory->bytes;
-  });
-}
-
 int cuMemGetHandleForAddressRange(void* handle, uint64_t address, size_t bytes, int type, unsigned long long flags) {
   return call("cuMemGetHandleForAddressRange", [&] {
     current_context();
@@ -133,14 +120,6 @@ int cuMemGetHandleForAddressRange(void* handle, uint64_t address, size_t bytes, 
     *static_cast<int*>(handle) = descriptor;
   });
 }
-
-int cuFlushGPUDirectRDMAWrites(int /*target*/, int /*scope*/) {
-  int result = call("cuFlushGPUDirectRDMAWrites", [] { current_context(); });
-  if (auto* flush = flush_nic.load(); result == CUDA_SUCCESS && flush != nullptr) flush();
-  return result;
-}
-
-void fake_cuda_on_flush(void (*flush)()) { flush_nic = flush; }
 
 bool fake_cuda_pages_at(const void* address, Pages* pages) {
   std::lock_guard lock(gpu().mutex);

@@ -159,7 +159,7 @@ size_t locked_bytes();
 std::string leaks();
 
 // Memory that faults when the CPU touches it. Register it by its address, or by its descriptor as a dma-buf. The
-// device memory of tests/fake_cuda is taken in both ways too, and its cuFlushGPUDirectRDMAWrites acts on every port.
+// device memory of tests/fake_cuda is taken in both ways too.
 class GpuMemory {
  public:
   explicit GpuMemory(size_t bytes);

@@ -37,11 +37,6 @@ std::shared_ptr<GpuMemory::Pages> find_gpu_memory(const Test& test) {
   return nullptr;
 }
 
-void flush_every_port() {
-  Locked locked;
-  for (Card& card : fabric.cards) std::ranges::for_each(card.jacks, flush_gpu_writes);
-}
-
 // Asks the stand-in CUDA driver, if it is loaded, through that function of gpu_direct.h. Not under the lock.
 template <class Key>
 std::shared_ptr<GpuMemory::Pages> ask_driver(const char* function, Key key) {
@@ -50,7 +45,6 @@ std::shared_ptr<GpuMemory::Pages> ask_driver(const char* function, Key key) {
   auto* find = reinterpret_cast<bool (*)(Key, fake_cuda::Pages*)>(dlsym(driver, function));
   fake_cuda::Pages found;
   if (find == nullptr || !find(key, &found)) return nullptr;
-  reinterpret_cast<decltype(&fake_cuda::fake_cuda_on_flush)>(dlsym(driver, "fake_cuda_on_flush"))(flush_every_port);
   return std::make_shared<GpuMemory::Pages>(
       GpuMemory::Pages{-1, found.bytes, found.address, found.contents, found.freed});
 }
