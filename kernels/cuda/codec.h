@@ -12,11 +12,14 @@
 // They follow the rules of element.h, and are the only arithmetic here that the CPU does not run as written.
 namespace sennit::cuda {
 
+constexpr bool is_signed_integer(DataType type) {
+  return type == DataType::kInt8 || type == DataType::kInt32 || type == DataType::kInt64;
+}
+
 template <DataType kType>
 struct Codec {
   using Code = kernels::Unsigned<size_of(kType)>;
-  static constexpr bool kSigned = kType == DataType::kInt8 || kType == DataType::kInt32 || kType == DataType::kInt64;
-  using Value = std::conditional_t<kSigned, std::make_signed_t<Code>, Code>;
+  using Value = std::conditional_t<is_signed_integer(kType), std::make_signed_t<Code>, Code>;
 
   SENNIT_INLINE Value widen(Code code) { return static_cast<Value>(code); }
   SENNIT_INLINE Code narrow(Value value) { return static_cast<Code>(value); }

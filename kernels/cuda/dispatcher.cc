@@ -53,10 +53,6 @@ struct Choices {
 };
 constexpr Choices kChoices;
 
-bool is_signed_integer(DataType type) {
-  return type == DataType::kInt8 || type == DataType::kInt32 || type == DataType::kInt64;
-}
-
 // The type whose kernel does this reduction.
 DataType kernel_type(const kernels::Reduction& how) {
   if (is_bitwise(how.op)) return DataType::kUint8;
