@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <optional>
@@ -93,6 +94,7 @@ class Group final : private net::Mailbox, private Scheduler::Listener, private L
   void abort(const std::string& reason);
 
   // Throws the group's failure, even if the GPU has yet to let go of the buffers. The operations stay open.
+  // Takes no lock while the group is healthy.
   void report_failure();
 
   // As abort, but silent if nothing is open: for a teardown that may be an orderly one.
@@ -154,6 +156,7 @@ class Group final : private net::Mailbox, private Scheduler::Listener, private L
   Recycler<Operation> idle_operations_{64};
 
   std::optional<Error> failure_;
+  std::atomic<bool> has_failed_{false};  // for asking without the lock
   int failure_origin_ = -1;
   bool drained_ = true;  // false while the GPU still has work of failed operations
 };

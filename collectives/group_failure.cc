@@ -52,6 +52,7 @@ void Group::leave() {
 }
 
 void Group::report_failure() {
+  if (!has_failed_.load(std::memory_order_relaxed)) return;
   net::Endpoint::Lock lock = endpoint().lock();
   require_health();
 }
@@ -60,6 +61,7 @@ void Group::await_drain(net::Endpoint::Lock& lock) { drained_ ? endpoint().flush
 
 void Group::fail_here(const Error& error, int origin) {
   failure_ = error;
+  has_failed_.store(true, std::memory_order_relaxed);
   failure_origin_ = origin;
   scheduler_.stop();
   lookout_.stop();
