@@ -184,7 +184,7 @@ void Block::on_transfer_done(uint32_t index) {
 
 void Block::on_received(uint32_t index) {
   try {
-    if (stage_ != nullptr && !stage_->land(index, *roster_)) return;
+    if (stage_ != nullptr && !stage_->land(index)) return;
   } catch (...) {
     return task_->on_block_failed({{current_error(), {}}});
   }

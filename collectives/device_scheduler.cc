@@ -91,7 +91,7 @@ void DeviceScheduler::open_gate(Operation& operation) {
 void DeviceScheduler::let_through(Operation& operation) {
   operation.at_gate = false;
   running_.insert_sorted(operation, [](const Operation& a, const Operation& b) {
-    return a.priority != b.priority ? a.priority > b.priority : a.ticket < b.ticket;
+    return device::place_in_line(a.priority, a.ticket) < device::place_in_line(b.priority, b.ticket);
   });
   int rank = scheduler_.roster_.rank();
   by_turn_[is_point_to_point(operation.shape.collective) ? 1 : 0].insert_sorted(

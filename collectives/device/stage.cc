@@ -16,7 +16,7 @@ net::Pinned* Stage::pin_of(const Place& place) const {
   return place.space == Space::kScratch ? lease_->arena->scratch_pin() : memory_of(place)->pinned.get();
 }
 
-bool Stage::prepare(Gpu& gpu, const Roster& roster, const Task& task, Gpu::Claim claim) {
+bool Stage::prepare(Gpu& gpu, Roster& roster, const Task& task, Gpu::Claim claim) {
   gpu_ = &gpu;
   roster_ = &roster;
   task_ = &task;
@@ -96,7 +96,7 @@ std::byte* Stage::aim(uint32_t index, net::Transfer& transfer) const {
   return in_place ? block_.address_of(step.place) : slot_of(index);
 }
 
-bool Stage::land(uint32_t index, Roster& roster) {
+bool Stage::land(uint32_t index) {
   const Step& step = block_.schedule.steps[index];
   if (step.bytes == 0 || on_host(step.place)) return true;
   std::byte* target = block_.address_of(step.place);
@@ -108,7 +108,7 @@ bool Stage::land(uint32_t index, Roster& roster) {
   // flush.
   bool read_by_nccl = !task_->device->start && step.place.space == Space::kOutput;
   if (!gpu_->pins().needs_flush() && !read_by_nccl) return true;
-  auto flush = roster.engine().endpoint().flush_gpu_writes(roster.link(step.peer), *pin_of(step.place), target);
+  auto flush = roster_->engine().endpoint().flush_gpu_writes(roster_->link(step.peer), *pin_of(step.place), target);
   if (!flush) return true;
   landings_.push_back({index, std::move(flush)});
   gpu_->watch(*this);

@@ -16,7 +16,7 @@ class Stage final : private Batch, private Gpu::Watcher {
   explicit Stage(Block& block) : block_(block) {}
 
   // For the block's schedule. False if there is no memory for it yet.
-  bool prepare(Gpu& gpu, const Roster& roster, const Task& task, Gpu::Claim claim);
+  bool prepare(Gpu& gpu, Roster& roster, const Task& task, Gpu::Claim claim);
   std::byte* scratch() const { return lease_ ? lease_->scratch() : nullptr; }
 
   // A reduction, scaling or copy.
@@ -30,7 +30,7 @@ class Stage final : private Batch, private Gpu::Watcher {
   std::byte* aim(uint32_t index, net::Transfer& transfer) const;
 
   // Whether a receive that has arrived counts as done. If not, `next_flushed` gives it later.
-  bool land(uint32_t index, Roster& roster);
+  bool land(uint32_t index);
   std::optional<uint32_t> next_flushed();
 
   // Puts what was queued on its way. True if the GPU has caught up.
@@ -80,7 +80,7 @@ class Stage final : private Batch, private Gpu::Watcher {
 
   Block& block_;
   Gpu* gpu_ = nullptr;
-  const Roster* roster_ = nullptr;
+  Roster* roster_ = nullptr;
   const Task* task_ = nullptr;  // null once closed
   std::optional<Arena::Lease> lease_;
   std::vector<Route> routes_;

@@ -89,7 +89,7 @@ void Worker::submit(Batch& batch) {
   {
     std::scoped_lock lock(mutex_);
     waiting_.insert_sorted(batch, [](const Batch& a, const Batch& b) {
-      return a.priority != b.priority ? a.priority > b.priority : a.age < b.age;
+      return place_in_line(a.priority, a.age) < place_in_line(b.priority, b.age);
     });
   }
   changed_.notify_one();
@@ -188,8 +188,8 @@ bool Worker::poll(Lane& lane, bool exiting) {
     if (exiting) fail_at_exit();
     if (!driver().cuEventQuery.ready(lane.event.get())) return false;
   } catch (...) {
-    lane.batch->failure = current_error();
-    if (!exiting) driver().cuStreamSynchronize.attempt(lane.stream.get());
+    finish_failed(lane, exiting);
+    return true;
   }
   finish(lane);
   return true;
@@ -202,12 +202,17 @@ bool Worker::feed(Lane& lane, bool exiting) {
     lane.batch->issue(lane.stream.get());
     driver().cuEventRecord(lane.event.get(), lane.stream.get());
   } catch (...) {
-    lane.batch->failure = current_error();
-    // Part of it may be running.
-    if (!exiting) driver().cuStreamSynchronize.attempt(lane.stream.get());
-    finish(lane);
+    finish_failed(lane, exiting);
   }
   return true;
+}
+
+// Inside a catch block.
+void Worker::finish_failed(Lane& lane, bool exiting) {
+  lane.batch->failure = current_error();
+  // Part of it may be running.
+  if (!exiting) driver().cuStreamSynchronize.attempt(lane.stream.get());
+  finish(lane);
 }
 
 void Worker::finish(Lane& lane) {

@@ -5,6 +5,7 @@
 #include <functional>
 #include <mutex>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "base/list.h"
@@ -13,11 +14,14 @@
 
 namespace sennit::device {
 
+// A key that sorts higher priorities first, and among equal ones lower ages.
+inline std::pair<int64_t, uint64_t> place_in_line(int priority, uint64_t age) { return {-int64_t{priority}, age}; }
+
 // Work for one of sennit's streams. It is the worker's from `submit` until `withdraw` or `take_done` gives it back.
 class Batch : public ListNode<Batch> {
  public:
-  int priority = 0;  // higher goes first
-  uint64_t age = 0;  // among equal priorities, lower goes first
+  int priority = 0;
+  uint64_t age = 0;
   std::optional<Error> failure;
 
   virtual ~Batch() = default;
@@ -68,6 +72,7 @@ class Worker {
   bool poll(Watched& watched, bool exiting);
   bool poll(Lane& lane, bool exiting);
   bool feed(Lane& lane, bool exiting);
+  void finish_failed(Lane& lane, bool exiting);
   void finish(Lane& lane);
   bool any_issued() const;
 
