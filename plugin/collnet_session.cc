@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "collectives/device/gpu.h"
+#include "kernels/cuda/driver.h"
 #include "plugin/abi/common.h"
 #include "plugin/entry.h"
 #include "plugin/env.h"
@@ -42,13 +42,12 @@ std::vector<net::Contact> contacts_of(std::span<void* const> handles) {
 }
 
 // Once NCCL's kernel spins, any call that loads or allocates can deadlock against it.
-GpuSeat take_seat(Engine& engine, int pointer_kinds) {
+std::unique_ptr<GpuSeat> take_seat(std::shared_ptr<Engine> engine, int pointer_kinds) {
   cuda::Context context = nullptr;
   cuda::driver().cuCtxGetCurrent(&context);
   if (context == nullptr)
     fail(Fault::kSystem, "NCCL's proxy thread has no CUDA context; use SENNIT_COLLNET_REDUCE=cpu");
-  device::Gpu& gpu = engine.gpu(context);
-  return {&gpu, gpu.reserve(), pointer_kinds};
+  return std::make_unique<GpuSeat>(std::move(engine), context, pointer_kinds);
 }
 
 }  // namespace
@@ -86,7 +85,7 @@ CollNetListener* CollNetSession::listen(int device, std::span<std::byte> handle)
     auto group = std::make_unique<Group>(engine);
     net::encode_contact(group->contact(), handle.first(net::kContactBytes));
     if (runtime()->offer().reduces_on_gpu()) {
-      listener->seat = take_seat(*engine, runtime()->device(device).pointer_kinds);
+      listener->seat = take_seat(engine, runtime()->device(device).pointer_kinds);
       handle[net::kContactBytes] = kReducesOnGpu;
     }
     listener->group = std::move(group);
@@ -99,18 +98,19 @@ CollNetListener* CollNetSession::listen(int device, std::span<std::byte> handle)
 }
 
 Member* CollNetSession::connect(CollNetListener& listener, std::span<void* const> handles, int rank) {
+  std::unique_ptr<GpuSeat> seat = std::move(listener.seat);
   std::unique_ptr<Group> owned = std::move(listener.group);
   std::vector<net::Contact> contacts = contacts_of(handles);
   if (!owned) fail(Fault::kInvalidArgument, "the listener has failed or was used before");
 
   // Whatever can fail here alone comes before the join, which ends in an agreement.
   Group& group = *owned;
-  device::Gpu* gpu = listener.seat.gpu;
+  cuda::Context context = seat ? seat->context() : nullptr;
   Member* member = adopt(std::make_unique<Member>(std::move(owned), *listener.endpoint, priority_of(traffic_class()),
-                                                  used_, std::move(listener.seat)));
+                                                  used_, std::move(seat)));
   try {
     group.join(contacts, rank);
-    if (gpu != nullptr) group.use_gpu(gpu->context());
+    if (context != nullptr) group.use_gpu(context);
   } catch (...) {
     close(member);
     throw;

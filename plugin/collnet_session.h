@@ -11,7 +11,7 @@ namespace sennit::plugin {
 struct CollNetListener final : Resource {
   std::unique_ptr<Group> group;       // null if listening failed, and after `connect`
   net::Endpoint* endpoint = nullptr;  // the group's
-  GpuSeat seat;
+  std::unique_ptr<GpuSeat> seat;      // only of a group that will reduce on the GPU
 };
 
 // A failed init is how every release of NCCL lets a plugin go without its CollNet, and it leaves no context behind.

@@ -33,17 +33,30 @@ void shares_of(const Window& window, int ranks, size_t element_bytes, std::vecto
   for (size_t rank = 0; rank < into.size(); ++rank) into[rank] = (edge(rank + 1) - edge(rank)) / element_bytes;
 }
 
+GpuSeat::GpuSeat(std::shared_ptr<Engine> engine, cuda::Context context, int pointer_kinds)
+    : engine_(std::move(engine)), gpu_(engine_->gpu(context)), pointer_kinds_(pointer_kinds) {
+  gpu_.reserve();
+}
+
+GpuSeat::~GpuSeat() { gpu_.unreserve(); }
+
+cuda::Context GpuSeat::context() const { return gpu_.context(); }
+
 Member::Member(std::unique_ptr<Group> group, net::Endpoint& endpoint, int priority, std::atomic<bool>& used,
-               GpuSeat seat)
-    : Comm(seat.pointer_kinds), seat_(std::move(seat)), group_(std::move(group)), endpoint_(endpoint), used_(used) {
+               std::unique_ptr<GpuSeat> seat)
+    : Comm(seat ? seat->pointer_kinds() : abi::kHostMemory),
+      seat_(std::move(seat)),
+      group_(std::move(group)),
+      endpoint_(endpoint),
+      used_(used) {
   call_.priority = priority;
   // Even for host buffers, because NCCL chooses the memory for each head and direction, and all need one plan.
-  call_.shape.on_device = seat_.gpu != nullptr;
+  call_.shape.on_device = seat_ != nullptr;
 }
 
 void Member::require_usable(const void* data) const {
-  if (seat_.gpu == nullptr) return;
-  cuda::ContextScope scope(seat_.gpu->context());
+  if (!seat_) return;
+  cuda::ContextScope scope(seat_->context());
   device::require_mapped(data);
 }
 
@@ -88,13 +101,18 @@ Request* Member::post(Operand input, size_t input_bytes, Operand output, size_t 
   Slot& slot = *free_.back();
   call_.input = input_bytes != 0 ? input.data : nullptr;
   call_.output = output_bytes != 0 ? output.data : nullptr;
-  // The call must not keep a registration alive.
-  std::unique_ptr<Call, void (*)(Call*)> forget(&call_, [](Call* call) { call->device = nullptr; });
-  if (seat_.gpu != nullptr) {
+  if (seat_) {
     call_.device = std::make_shared<device::Access>(
         device::Access{nullptr, memory_of(input, input_bytes), memory_of(output, output_bytes)});
   }
-  slot.operation = group_->post(call_);
+  // Whatever the outcome, the call must not keep a registration alive.
+  try {
+    slot.operation = group_->post(call_);
+  } catch (...) {
+    call_.device.reset();
+    throw;
+  }
+  call_.device.reset();
   slot.member = this;
   slot.input = Region::of(input.data, input_bytes);
   slot.output = Region::of(output.data, output_bytes);
@@ -114,7 +132,7 @@ std::optional<size_t> Member::Slot::test() {
     throw;
   }
   // sennit's work may be stuck behind NCCL's kernel, which ends only once NCCL has heard of the failure.
-  if (!done && member->seat_.gpu != nullptr) member->group_->report_failure();
+  if (!done && member->seat_) member->group_->report_failure();
   if (!done) return std::nullopt;
   operation = nullptr;
   member->free_.push_back(this);

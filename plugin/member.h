@@ -27,10 +27,20 @@ struct Operand {
 };
 
 // What a member that reduces on the GPU has loaded and set aside before it joins.
-struct GpuSeat {
-  device::Gpu* gpu = nullptr;  // null for one that reduces on the CPU
-  std::shared_ptr<void> reservation;
-  int pointer_kinds = abi::kHostMemory;
+class GpuSeat {
+ public:
+  GpuSeat(std::shared_ptr<Engine> engine, cuda::Context context, int pointer_kinds);
+  GpuSeat(const GpuSeat&) = delete;
+  GpuSeat& operator=(const GpuSeat&) = delete;
+  ~GpuSeat();
+
+  cuda::Context context() const;
+  int pointer_kinds() const { return pointer_kinds_; }
+
+ private:
+  const std::shared_ptr<Engine> engine_;  // owns `gpu_`
+  device::Gpu& gpu_;
+  const int pointer_kinds_;
 };
 
 // One head's membership of a CollNet group. Every call is posted at once, and the engine pipelines those in flight.
@@ -38,7 +48,9 @@ struct GpuSeat {
 class Member final : public Comm {
  public:
   // The endpoint is the group's. `used` is set by the first call, and must outlive the member.
-  Member(std::unique_ptr<Group> group, net::Endpoint& endpoint, int priority, std::atomic<bool>& used, GpuSeat seat);
+  // Without a seat it reduces on the CPU.
+  Member(std::unique_ptr<Group> group, net::Endpoint& endpoint, int priority, std::atomic<bool>& used,
+         std::unique_ptr<GpuSeat> seat);
 
   Request* all_reduce(Operand input, Operand output, size_t count, DataType type, ReduceOp op);
 
@@ -65,7 +77,7 @@ class Member final : public Comm {
   void require_usable(const void* data) const override;
   void stop_using(const Registration& registered) override;
 
-  const GpuSeat seat_;
+  const std::unique_ptr<GpuSeat> seat_;
   const std::unique_ptr<Group> group_;
   net::Endpoint& endpoint_;
   std::atomic<bool>& used_;

@@ -67,16 +67,16 @@ std::unique_ptr<Arena> Gpu::make_spare(uint64_t units) {
   return arena;
 }
 
-std::shared_ptr<void> Gpu::reserve() {
+void Gpu::reserve() {
   std::scoped_lock one_at_a_time(reserving_);
-  std::shared_ptr<void> reservation = reservations_;
   net::Endpoint::Lock lock = endpoint_.lock();
-  if (std::cmp_greater_equal(spares_.size(), reservations_.use_count() - 1)) return reservation;
-  lock.unlock();
-  std::unique_ptr<Arena> spare = make_spare(kSpareUnits);
-  lock.lock();
-  spares_.push_back(std::move(spare));
-  return reservation;
+  if (spares_.size() <= reservations_) {
+    lock.unlock();
+    std::unique_ptr<Arena> spare = make_spare(kSpareUnits);
+    lock.lock();
+    spares_.push_back(std::move(spare));
+  }
+  ++reservations_;
 }
 
 void Gpu::attach(Client& client) {

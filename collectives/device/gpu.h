@@ -52,9 +52,10 @@ class Gpu final : private net::Mailbox {
   Pins& pins() { return pins_; }
   bool pins_scratch() const { return main_->scratch_pin() != nullptr; }
 
-  // Until the result is dropped, one more group can have an essential block without any allocation.
-  // Call it without the endpoint's lock.
-  std::shared_ptr<void> reserve();
+  // From `reserve` until `unreserve`, one more group can have an essential block without any allocation.
+  // Call `reserve` without the endpoint's lock.
+  void reserve();
+  void unreserve() { --reservations_; }
 
   // Everything below needs the endpoint's lock.
 
@@ -97,7 +98,7 @@ class Gpu final : private net::Mailbox {
   const std::unique_ptr<Arena> main_;
   std::vector<std::unique_ptr<Arena>> spares_;  // for essential blocks
   std::mutex reserving_;
-  const std::shared_ptr<int> reservations_ = std::make_shared<int>();
+  std::atomic<size_t> reservations_{0};
   Growth growth_{*this};
   std::optional<Error> growth_failure_;
   bool refused_ = false;
