@@ -5,6 +5,7 @@
 #include <mutex>
 #include <vector>
 
+#include "base/valid_settings.h"
 #include "collectives/c_api.h"
 #include "collectives/c_api_internal.h"
 #include "net/bootstrap/rendezvous.h"
@@ -28,17 +29,6 @@ struct Greeting {
 void check_place(int rank, int size) {
   if (size < 1) fail(Fault::kInvalidArgument, "a group's size must be at least 1, not {}", size);
   if (rank < 0 || rank >= size) fail(Fault::kInvalidArgument, "rank {} is not between 0 and {}", rank, size - 1);
-}
-
-// Leaves out the bad values, so that a rank can still find the others to tell them of one.
-Settings valid_settings() {
-  Settings settings;
-  for (const SettingRow& row : setting_rows()) {
-    const char* value = environment(std::string(row.name).c_str());
-    Settings with_value = settings;
-    if (value != nullptr && row.parse(value, with_value)) settings = with_value;
-  }
-  return settings;
 }
 
 std::shared_ptr<Engine> new_engine(Settings settings) {
@@ -146,7 +136,7 @@ using namespace sennit::c_api;
 sennit_status sennit_init_from_environment(sennit_group** group) {
   return guarded([&] {
     *required(group, "group") = nullptr;
-    *group = start_at_rendezvous(sennit::net::launch_from_environment(valid_settings()));
+    *group = start_at_rendezvous(sennit::net::launch_from_environment(sennit::valid_settings()));
   });
 }
 
