@@ -21,7 +21,7 @@ std::optional<std::string> other_plugin(const Lookup& lookup, const char* variab
 
 // sennit's verbs transport has not run on a hardware NIC, so it replaces NCCL's only on the user's word.
 bool wanted_on_rdma(const NcclRequest& request, const Lookup& lookup) {
-  return request.verbs || request.transport != TransportChoice::kAuto || plugin::demands_sennit(lookup) ||
+  return request.verbs || request.settings.transport != TransportChoice::kAuto || plugin::demands_sennit(lookup) ||
          plugin::names_sennit(value_of(lookup, "NCCL_NET_PLUGIN")) ||
          plugin::names_sennit(value_of(lookup, "NCCL_ENV_PLUGIN"));
 }
@@ -77,14 +77,14 @@ NcclChoice choose_for_nccl(const NcclRequest& request, const Variables& variable
   supply("NCCL_NET_PLUGIN_REF_COUNT", "1");
   // This makes a failed load an error, but it also forbids stepping aside for RDMA, or for a second plugin.
   bool has_fallback = value_of(lookup, "NCCL_NET_PLUGIN").find(',') != std::string_view::npos;
-  bool may_step_aside = request.reaches_other_hosts && request.transport != TransportChoice::kVerbs;
+  bool may_step_aside = request.reaches_other_hosts && request.settings.transport != TransportChoice::kVerbs;
   if (!may_step_aside && !has_fallback) supply("NCCL_NET", plugin::kName);
 
   // Only sennit's tuner keeps CollNet from the collectives that it would slow down.
   std::optional<std::string> tuner =
       other_plugin(lookup, "NCCL_TUNER_PLUGIN", site.has_tuner_plugin, "libnccl-tuner.so");
   if (!tuner) supply("NCCL_TUNER_PLUGIN", plugin::kName);
-  plugin::Offer offer = plugin::choose_offer(site.rdma.ports, request.collnet_setting, request.collnet_reduce, lookup);
+  plugin::Offer offer = plugin::choose_offer(site.rdma.ports, request.settings, lookup);
   bool may_have_collnet = request.collnet && offer.collnet;
   if (!tuner && may_have_collnet) supply("NCCL_COLLNET_ENABLE", "1");
 

@@ -12,9 +12,7 @@ struct NcclRequest {
   bool collnet = true;
   bool verbs = false;
   bool reaches_other_hosts = false;  // the variables will travel to hosts that may have RDMA
-  TransportChoice transport = TransportChoice::kAuto;
-  CollNetChoice collnet_setting = CollNetChoice::kAuto;
-  CollNetReduce collnet_reduce = CollNetReduce::kCpu;
+  Settings settings;
 };
 
 struct NcclChoice {

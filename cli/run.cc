@@ -64,9 +64,7 @@ std::string prepare_nccl(const RunOptions& options, const Settings& settings, Va
   NcclRequest request{.collnet = !options.no_collnet,
                       .verbs = options.verbs,
                       .reaches_other_hosts = starts_ranks_on_other_hosts(options.command),
-                      .transport = settings.transport,
-                      .collnet_setting = settings.collnet,
-                      .collnet_reduce = settings.collnet_reduce};
+                      .settings = settings};
   NcclChoice choice = choose_for_nccl(request, variables, survey_nccl_site(variables));
   if (!choice.uses_sennit) return choice.summary;
 

@@ -82,20 +82,19 @@ std::vector<Device> dividing_nics(const net::Host& host, int count) {
 
 }  // namespace
 
-Offer choose_offer(std::span<const net::RdmaPort> ports, CollNetChoice collnet, CollNetReduce reduce,
-                   const Lookup& lookup) {
+Offer choose_offer(std::span<const net::RdmaPort> ports, const Settings& settings, const Lookup& lookup) {
   bool possible = std::ranges::any_of(ports, &net::RdmaPort::takes_gpu_memory) && !user_turned_gpu_direct_off(lookup);
-  if (collnet == CollNetChoice::kOff) {
+  if (settings.collnet == CollNetChoice::kOff) {
     return {.gpu_direct = possible, .collnet = false, .reason = "CollNet is left out, because SENNIT_COLLNET=off"};
   }
-  if (reduce == CollNetReduce::kGpu) {
+  if (settings.collnet_reduce == CollNetReduce::kGpu) {
     return {.gpu_direct = possible,
             .reason = possible ? "CollNet reduces on the GPU, because SENNIT_COLLNET_REDUCE=gpu"
                                : "CollNet reduces on the CPU in spite of SENNIT_COLLNET_REDUCE=gpu, because NCCL gives "
                                  "it GPU buffers only with GPUDirect"};
   }
   if (!possible) return {};
-  if (collnet == CollNetChoice::kOn) {
+  if (settings.collnet == CollNetChoice::kOn) {
     return {.gives_up_gpu_direct = true,
             .reason = "GPUDirect is given up for CollNet, which works in host memory, because SENNIT_COLLNET=on"};
   }
@@ -105,8 +104,7 @@ Offer choose_offer(std::span<const net::RdmaPort> ports, CollNetChoice collnet, 
 }
 
 std::vector<Device> list_devices(const net::Host& host, const Settings& settings, const Lookup& lookup) {
-  if (choose_offer(host.rdma_ports, settings.collnet, settings.collnet_reduce, lookup).gpu_direct)
-    return one_for_each(host.rdma_ports);
+  if (choose_offer(host.rdma_ports, settings, lookup).gpu_direct) return one_for_each(host.rdma_ports);
   return (host.rdma_ports.empty() ? dividing_nics : dividing_ports)(host, settings.nccl_devices);
 }
 

@@ -27,8 +27,7 @@ struct Offer {
   bool contradicts(bool collnet_enabled) const { return collnet_enabled ? !collnet : gives_up_gpu_direct; }
 };
 
-Offer choose_offer(std::span<const net::RdmaPort> ports, CollNetChoice collnet, CollNetReduce reduce,
-                   const Lookup& lookup);
+Offer choose_offer(std::span<const net::RdmaPort> ports, const Settings& settings, const Lookup& lookup);
 
 struct Device {
   std::string name;      // never a real interface's, or NCCL would merge the two

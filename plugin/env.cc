@@ -34,9 +34,7 @@ Role find_role() {
     Settings settings = read_settings();
     RdmaSite site = survey_rdma(settings);
     if (steps_aside(site)) return Role::kNone;
-    return choose_offer(site.ports, settings.collnet, settings.collnet_reduce, environment).collnet
-               ? Role::kNetAndCollNet
-               : Role::kNet;
+    return choose_offer(site.ports, settings, environment).collnet ? Role::kNetAndCollNet : Role::kNet;
   } catch (const Error&) {
     return Role::kNetAndCollNet;  // the net's init will name the bad setting
   }

@@ -77,7 +77,7 @@ Runtime::Runtime(Settings settings, net::Host host, std::optional<Error> refusal
     : settings_(std::move(settings)),
       host_(std::move(host)),
       refusal_(std::move(refusal)),
-      offer_(choose_offer(host_.rdma_ports, settings_.collnet, settings_.collnet_reduce, environment)),
+      offer_(choose_offer(host_.rdma_ports, settings_, environment)),
       devices_(list_devices(host_, settings_, environment)),
       forks_(fork_count()) {}
 

@@ -41,7 +41,7 @@ NcclView check_nccl(const plugin::RdmaSite& site, const Settings& settings, Find
     findings.push_back({Level::kWarning, "NCCL", *reason});
     return {.sennit_is_net = false};
   }
-  plugin::Offer offer = plugin::choose_offer(site.ports, settings.collnet, settings.collnet_reduce, environment);
+  plugin::Offer offer = plugin::choose_offer(site.ports, settings, environment);
   int devices = offer.collnet ? settings.nccl_devices : 0;
   if (offer.reduces_on_gpu()) devices = static_cast<int>(site.ports.size());
   findings.push_back(examine_gpu_direct(site, offer));

@@ -86,7 +86,7 @@ void add_ranks(Layout& layout, int ranks) {
 }
 
 void add_devices(Layout& layout, const Settings& settings) {
-  layout.offer = plugin::choose_offer(layout.host.rdma_ports, settings.collnet, settings.collnet_reduce, environment);
+  layout.offer = plugin::choose_offer(layout.host.rdma_ports, settings, environment);
   std::vector<plugin::Device> devices = plugin::list_devices(layout.host, settings, environment);
   int count = static_cast<int>(devices.size());
   for (int index = 0; index < count; ++index) {

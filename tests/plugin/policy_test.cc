@@ -184,8 +184,7 @@ TEST(Devices, ClaimNoMoreSpeedThanAnEndpointOpens) {
 
 TEST(Offer, HasNoGpuDirectOnlyAtTheLevelsThatNcclReadsAsOff) {
   auto gpu_direct_at = [](const char* level) {
-    return choose_offer(host_with_four_ports(true).rdma_ports, CollNetChoice::kAuto, CollNetReduce::kCpu,
-                        lookup_in({{"NCCL_NET_GDR_LEVEL", level}}))
+    return choose_offer(host_with_four_ports(true).rdma_ports, Settings(), lookup_in({{"NCCL_NET_GDR_LEVEL", level}}))
         .gpu_direct;
   };
   for (const char* level : {"0", "0x0", "LOC"}) EXPECT_FALSE(gpu_direct_at(level)) << level;
