@@ -1,23 +1,11 @@
 #include "tests/plugin_rdma/fake_host.h"
 
 #include <dlfcn.h>
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
 
-namespace {
-
-bool peer_memory_is_loaded = false;
-
-}  // namespace
-
-// The library looks for the peer-memory module in sysfs, and finds this ahead of libc's.
-extern "C" [[gnu::visibility("default")]] int access(const char* name, int type) noexcept {
-  if (peer_memory_is_loaded && std::string_view(name).starts_with("/sys/module/nvidia_peermem/")) return 0;
-  bool hidden = std::string_view(name).find("peer") != std::string_view::npos;
-  return faccessat(AT_FDCWD, hidden ? "" : name, type, 0);
-}
+#include "tests/plugin_rdma/peer_memory.h"
 
 namespace contract {
 
@@ -26,10 +14,11 @@ void OnFakeHost::run_on(const FakeHost& host, const std::function<void()>& body)
   for (const std::string& setting : host.settings) job = job.with(setting);
   run(job, [&](Rank&) {
     if (dlopen(library_path("../tests/fake-cuda/libcuda.so.1").c_str(), RTLD_NOW) == nullptr) abandon(dlerror());
-    peer_memory_is_loaded = host.gpu == Gpu::kPeerMemory || host.gpu == Gpu::kBoth;
+    bool peer_memory = host.gpu == Gpu::kPeerMemory || host.gpu == Gpu::kBoth;
+    sennit::test::pretend_peer_memory(peer_memory);
     std::vector<fake_verbs::Device> devices = host.devices;
     for (fake_verbs::Device& device : devices) {
-      device.takes_peer_memory = peer_memory_is_loaded;
+      device.takes_peer_memory = peer_memory;
       device.takes_dma_buffers = device.takes_dma_buffers && (host.gpu == Gpu::kDmaBuf || host.gpu == Gpu::kBoth);
     }
     fake_verbs::reset(devices, host.options);
