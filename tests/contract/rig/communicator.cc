@@ -37,8 +37,12 @@ std::vector<Properties> list_devices(const DeviceTable& table) {
   return devices;
 }
 
-Communicator::Communicator(int version, Parts parts, uint64_t id, int traffic_class)
-    : net_(library_, version), coll_(library_, version), parts_(parts), traffic_class_(traffic_class) {
+Communicator::Communicator(int version, Parts parts, uint64_t id, int traffic_class, const std::string& library)
+    : library_(library),
+      net_(library_, version),
+      coll_(library_, version),
+      parts_(parts),
+      traffic_class_(traffic_class) {
   check("net init", creator_.run("net init", [&] { return net_.init(&net_context_, id, traffic_class); }));
   if (parts == kNetAndCollNet) {
     check("CollNet init", creator_.run("CollNet init", [&] { return coll_.init(&coll_context_, id); }));

@@ -39,7 +39,8 @@ class Communicator {
 
   explicit Communicator(int version, uint64_t id = 1, int traffic_class = -1)
       : Communicator(version, kNetAndCollNet, id, traffic_class) {}
-  Communicator(int version, Parts parts, uint64_t id = 1, int traffic_class = -1);
+  Communicator(int version, Parts parts, uint64_t id = 1, int traffic_class = -1,
+               const std::string& library = library_path());
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
   ~Communicator();
