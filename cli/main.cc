@@ -2,6 +2,7 @@
 // stays in this one.
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <span>
 
@@ -9,6 +10,7 @@
 #include "cli/doctor.h"
 #include "cli/run.h"
 #include "cli/settings.h"
+#include "cli/top.h"
 #include "cli/topo.h"
 #include "net/bootstrap/rendezvous.h"
 #include "sennit.h"
@@ -48,6 +50,16 @@ CLI::App* add_settings(CLI::App& program, bool& json) {
   return settings;
 }
 
+CLI::App* add_top(CLI::App& program, TopOptions& options) {
+  CLI::App* top = program.add_subcommand("top", "Show the jobs on this host: rates, queues, and whom they wait for");
+  top->add_option("--interval", options.interval, "The seconds over which rates are measured; 1 by default")
+      ->check(CLI::Range(0.2, 3600.0));
+  top->add_flag("--once", options.once, "Print one report, as when the output is no terminal");
+  CLI::Option* json = top->add_flag("--json", options.json, "Print one report as JSON");
+  top->add_flag("--prometheus", options.prometheus, "Print the counters as Prometheus text")->excludes(json);
+  return top;
+}
+
 CLI::App* add_topo(CLI::App& program, TopoOptions& options) {
   CLI::App* topo = program.add_subcommand("topo", "Draw a machine's GPUs and NICs, and the rails that sennit chooses");
   topo->add_option("file", options.file, "Another machine, as lstopo --of xml describes it")->type_name("FILE.xml");
@@ -78,6 +90,8 @@ int dispatch(std::span<char*> words) {
   bool json = false;
   CLI::App* doctor_command = add_doctor(program, json);
   CLI::App* settings_command = add_settings(program, json);
+  TopOptions top_options;
+  CLI::App* top_command = add_top(program, top_options);
   TopoOptions topo_options;
   CLI::App* topo_command = add_topo(program, topo_options);
   program.require_subcommand(0, 1);
@@ -92,6 +106,11 @@ int dispatch(std::span<char*> words) {
   }
   if (doctor_command->parsed()) return doctor(json);
   if (settings_command->parsed()) return list_settings(json);
+  if (top_command->parsed()) {
+    if (std::isnan(top_options.interval)) return refuse("--interval must be from 0.2 to 3600");
+    top(top_options);
+    return 0;
+  }
   if (topo_command->parsed()) {
     topo(topo_options);
     return 0;

@@ -129,6 +129,7 @@ class Group final : private net::Mailbox, private Scheduler::Listener, private L
   void on_notice(const std::shared_ptr<net::Link>& link, std::span<const std::byte> notice) override;
   void on_early() override { lookout_.match(); }
   void on_tick(Time now) override;
+  void report(net::Status& status) const override;
   void on_unmatched(net::Link& link, uint32_t theirs, const net::Key& key, const net::Signature& signature) override;
   void on_finished(Operation& operation) override;
   void on_failed(const Operation& operation, const Setback& setback) override;

@@ -82,6 +82,11 @@ std::optional<Error> Watchdog::watch(Operation& operation, Duration elapsed, Dur
   Duration log_after = std::min(kLogAfter, timeout / 2);
   if (passed(log_after)) call_roll(operation, 0);
   if (passed(log_after + kGrace)) log(LogLevel::kWarn, "{}", describe_stall(operation, log_after));
+  // A silent peer is given up at a limit of its own, which may come first.
+  Duration log_silence_after = roster_.engine().endpoint().settings().silence_limit() * 2 / 3;
+  if (log_silence_after < log_after && passed(log_silence_after) && !silent_among_awaited(operation).empty()) {
+    log(LogLevel::kWarn, "{}", describe_stall(operation, log_silence_after));
+  }
   if (timeout == Operation::kNoTimeout) return std::nullopt;
   if (passed(timeout)) call_roll(operation, 1);
   if (operation.stalled_for < timeout + kGrace) return std::nullopt;
@@ -125,15 +130,27 @@ void Watchdog::on_notice(const Notice& notice, uint32_t next_sequence, const Sch
   }
 }
 
-std::string Watchdog::describe_stall(const Operation& operation, Duration waited) const {
-  if (operation.awaits_stream()) {
-    return text("{} has waited {:.3g} s for the work before it in rank {}'s CUDA stream", describe(operation.signature),
-                to_seconds(waited), roster_.rank());
+std::vector<int> Watchdog::silent_among_awaited(const Operation& operation) const {
+  std::vector<int> ranks = awaited_by(operation);
+  std::erase_if(ranks, [&](int peer) { return !roster_.engine().endpoint().silent(roster_.link(peer)); });
+  return ranks;
+}
+
+std::string Watchdog::describe_awaited(const Operation& operation) const {
+  if (operation.awaits_stream()) return text("the work before it in rank {}'s CUDA stream", roster_.rank());
+  if (!operation.independent && operation.sequence == sequence_ && !late_.empty()) {
+    return name_ranks(std::vector(late_.begin(), late_.end())) + " to start it";
   }
-  bool known = !operation.independent && operation.sequence == sequence_ && !late_.empty();
-  std::vector<int> ranks = known ? std::vector(late_.begin(), late_.end()) : awaited_by(operation);
-  return text("{} has waited {:.3g} s for {}{} (seen by rank {})", describe(operation.signature), to_seconds(waited),
-              name_ranks(ranks), known ? " to start it" : "", roster_.rank());
+  if (std::vector<int> silent = silent_among_awaited(operation); !silent.empty()) {
+    return name_ranks(silent) + ", from which no heartbeat comes";
+  }
+  std::vector<int> ranks = awaited_by(operation);
+  return ranks.empty() ? "this rank's own work" : name_ranks(ranks);
+}
+
+std::string Watchdog::describe_stall(const Operation& operation, Duration waited) const {
+  return text("{} has waited {:.3g} s for {}{}", describe(operation.signature), to_seconds(waited),
+              describe_awaited(operation), operation.awaits_stream() ? "" : text(" (seen by rank {})", roster_.rank()));
 }
 
 }  // namespace sennit

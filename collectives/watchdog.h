@@ -25,6 +25,9 @@ class Watchdog {
   // `next_sequence` is that of the first collective that this rank has not started.
   void on_notice(const Notice& notice, uint32_t next_sequence, const Scheduler& scheduler);
 
+  // The ranks that an operation waits for, as in "ranks 1, 4-7", and why if that is known.
+  std::string describe_awaited(const Operation& operation) const;
+
  private:
   std::optional<Error> watch(Operation& operation, Duration elapsed, Duration timeout);
   Duration timeout_of(const Operation& operation) const;
@@ -32,6 +35,7 @@ class Watchdog {
   void call_roll(const Operation& operation, int round);
   bool follow(uint32_t sequence, int round);
   void tell(int peer, Notice::Kind kind, int rank);
+  std::vector<int> silent_among_awaited(const Operation& operation) const;
   std::string describe_stall(const Operation& operation, Duration waited) const;
 
   Roster& roster_;

@@ -8,6 +8,7 @@
 #include "net/connect/switchboard.h"
 #include "net/progress/doorbell.h"
 #include "net/progress/driver.h"
+#include "net/status/server.h"
 
 namespace sennit::net {
 namespace {
@@ -19,6 +20,16 @@ Duration tick_period(const Settings& settings) { return std::min(kTickPeriod, se
 int home_node(const Host& host) {
   if (!host.rdma_ports.empty()) return host.rdma_ports.front().numa_node;
   return host.nics.empty() ? -1 : host.nics.front().numa_node;
+}
+
+// "tcp 10.0.0.1" becomes "tcp 10.0.0.1 (eth0)".
+std::string with_interface(const std::string& device, const Host& host) {
+  for (const Nic& nic : host.nics) {
+    for (const IpAddress& address : nic.addresses) {
+      if (device.ends_with(" " + address.to_string())) return text("{} ({})", device, nic.name);
+    }
+  }
+  return device;
 }
 
 [[noreturn]] void fail_in_child() {
@@ -34,6 +45,8 @@ class Endpoint::Core final : public Driven {
         site(home_node(host)),
         switchboard(settings, host, poller, site),
         driver(poller, *this, tick_period(settings)),
+        host_(host),
+        status_server_(switchboard.card().id),
         tick_period_(tick_period(settings)),
         linger_limit_(std::min(kLingerLimit, settings.silence_limit())) {
     driver.start(home_node(host));
@@ -71,6 +84,7 @@ class Endpoint::Core final : public Driven {
     for (uint32_t number : numbers) {
       if (Mailbox* mailbox = mailbox_at(number)) mailbox->on_tick(now);
     }
+    status_server_.answer_callers([this](Status& status) { report(status); });
   }
 
   bool busy() const override {
@@ -148,6 +162,15 @@ class Endpoint::Core final : public Driven {
     poller.run_chores();
   }
 
+  void report(Status& status) {
+    for (const auto& [device, traffic] : site.traffic) status.rails[with_interface(device, host_)] = traffic;
+    for_each_link([&](const Link& link) {
+      link.outbox().list_undelivered([&](int priority, uint64_t bytes) { status.queues[priority].bytes += bytes; });
+    });
+    for (const auto& [number, mailbox] : std::map(site.mailboxes.begin(), site.mailboxes.end()))
+      mailbox->report(status);
+  }
+
   void report_unmatched(Link& link) {
     for (const Header& header : link.unmatched()) {
       bool grant = header.kind == Kind::kGrant;
@@ -182,6 +205,8 @@ class Endpoint::Core final : public Driven {
     }
   }
 
+  const Host& host_;
+  StatusServer status_server_;
   Duration tick_period_;
   Duration linger_limit_;
   Time last_tick_ = Clock::now();
@@ -239,6 +264,7 @@ std::shared_ptr<Link> Endpoint::link_to(const Card& peer, uint32_t reader) {
 }
 
 bool Endpoint::broke(const Link& link) const { return link.failure() != nullptr && !link.peer_leaving(); }
+bool Endpoint::silent(const Link& link) const { return link.silent(); }
 std::string Endpoint::describe(const Link& link) const { return link.describe(); }
 
 void Endpoint::post(Link& link, Send& send) { link.post(send); }

@@ -17,6 +17,7 @@
 namespace sennit::net {
 
 class Doorbell;
+struct Status;
 
 // Owns the messages addressed to one number. Callbacks run under the endpoint's lock, and may post and cancel.
 class Mailbox {
@@ -31,6 +32,9 @@ class Mailbox {
 
   // Runs about ten times a second.
   virtual void on_tick(Time /*now*/) {}
+
+  // Adds what it is doing to a snapshot for `sennit top`.
+  virtual void report(Status& /*status*/) const {}
 
   // On each tick, for every message, request or grant that the mailbox `theirs` sent and nothing here has matched.
   virtual void on_unmatched(Link& /*link*/, uint32_t /*theirs*/, const Key& /*key*/, const Signature& /*signature*/) {}
@@ -80,6 +84,8 @@ class Endpoint {
 
   // Whether the link has failed without a goodbye from its peer.
   bool broke(const Link& link) const;
+  // Whether its peer has missed heartbeats, or cannot be reached.
+  bool silent(const Link& link) const;
   // For messages: the peer's host name and process, and the transport.
   std::string describe(const Link& link) const;
 

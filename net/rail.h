@@ -52,6 +52,8 @@ class Rail {
   virtual ~Rail() = default;
   virtual Traits traits() const = 0;
   virtual std::string describe() const = 0;
+  // What its traffic is counted under: the transport, and this end's address or port.
+  virtual std::string device() const { return describe(); }
   virtual void start(RailSink& sink) = 0;
 
   // Whether a frame with this payload can be pushed. A rail keeps its queue short, since priority ends here.

@@ -6,6 +6,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "net/status/status.h"
 #include "plugin/env.h"
 
 namespace sennit::plugin {
@@ -166,8 +167,39 @@ void Connection<M, W>::on_tick(Time now) {
   if (timeout && waited > *timeout + time_to_move_open_bytes()) {
     give_up(Error(Fault::kTimedOut, text("no message has moved to or from {} for {:.1f} s; SENNIT_TIMEOUT is {:g} s",
                                          endpoint_.describe(*link_), to_seconds(waited), to_seconds(*timeout))));
-  } else if (waited > kLateEnoughToLog && !std::exchange(logged_late_, true)) {
-    log(LogLevel::kInfo, "still waiting for {} after {:.0f} s", endpoint_.describe(*link_), to_seconds(waited));
+    return;
+  }
+  // NCCL posts receives for peers that may compute for long, so a wait is a warning only if it is heading for a
+  // failure.
+  bool doomed = timeout || endpoint_.silent(*link_);
+  Duration log_after = doomed ? std::min(kLateEnoughToLog, endpoint_.settings().silence_limit() / 2) : kLateEnoughToLog;
+  if (waited > log_after + time_to_move_open_bytes() && !std::exchange(logged_late_, true)) {
+    log(doomed ? LogLevel::kWarn : LogLevel::kInfo, "still waiting for {} after {:.3g} s", endpoint_.describe(*link_),
+        to_seconds(waited));
+  }
+}
+
+// NCCL has a connection for each channel, so those with one peer are shown as one.
+template <class M, class W>
+void Connection<M, W>::report(net::Status& status) const {
+  if (!link_) return;
+  constexpr bool kSends = std::is_same_v<M, net::Send>;
+  std::string peer = endpoint_.describe(*link_);
+  std::string name = text("NCCL {} {}", kSends ? "to" : "from", peer);
+  auto found = std::ranges::find(status.activities, name, &net::Status::Activity::name);
+  net::Status::Activity& activity = found != status.activities.end() ? *found : status.activities.emplace_back();
+  activity.name = name;
+  activity.started += sequence_;
+  if (failure_) activity.failure = failure_->what();
+  if (open_ == 0) return;
+  activity.operation = kSends ? "send" : "receive";
+  activity.waits_for = endpoint_.silent(*link_) ? "that peer, from which no heartbeat comes" : "that peer";
+  uint64_t still = (Clock::now() - waiting_since_) / std::chrono::milliseconds(1);
+  activity.still_milliseconds = std::max(activity.still_milliseconds, still);
+  if constexpr (kSends) {
+    for (const Slot& slot : slots_) {
+      if (slot.pending()) ++status.queues[slot.priority].operations;
+    }
   }
 }
 

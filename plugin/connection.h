@@ -77,6 +77,7 @@ class Connection : public Comm, protected net::Mailbox {
   // The state after at most one pass of progress. Throws instead of giving kFailed.
   State advance(const std::atomic<State>& state);
   void on_tick(Time now) override;
+  void report(net::Status& status) const override;
   Duration time_to_move_open_bytes() const;
 
   const std::shared_ptr<Engine> engine_;

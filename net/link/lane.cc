@@ -28,7 +28,12 @@ void check_sizes(const Header& header) {
 }  // namespace
 
 Lane::Lane(Link& link, Site& site, std::unique_ptr<Rail> rail, uint64_t epoch)
-    : link_(link), site_(site), rail_(std::move(rail)), traits_(rail_->traits()), epoch_(epoch) {}
+    : link_(link),
+      site_(site),
+      rail_(std::move(rail)),
+      traits_(rail_->traits()),
+      traffic_(site.traffic[rail_->device()]),
+      epoch_(epoch) {}
 
 Lane::~Lane() {
   close();
@@ -49,6 +54,7 @@ void Lane::stamp(Header& header) {
   pulse_due_ = false;
   unflushed_ = true;
   vitals_.on_spoke();
+  traffic_.sent += header.length;
 }
 
 void Lane::push(Header& header, const std::byte* payload) {
@@ -155,6 +161,7 @@ void Lane::accept_header(const Header& header) {
 }
 
 void Lane::count_arrival(const Header& header) {
+  traffic_.received += header.length;
   if (traits_.lossless) return;
   if (header.numbered()) {
     ++received_;

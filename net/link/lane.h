@@ -26,6 +26,7 @@ class Lane final : public RailSink {
   uint64_t in_flight() const { return in_flight_; }
   List<Frame>& unacknowledged() { return unacknowledged_; }
   Vitals& vitals() { return vitals_; }
+  Traffic& traffic() { return traffic_; }
   double speed(Time now) const { return gauge_.speed(now); }
 
   // How it would write that send into that window. Nothing if it cannot.
@@ -76,6 +77,7 @@ class Lane final : public RailSink {
   Site& site_;
   std::unique_ptr<Rail> rail_;
   Rail::Traits traits_;
+  Traffic& traffic_;
   uint64_t epoch_;
   bool alive_ = true;
 

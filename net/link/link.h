@@ -51,6 +51,9 @@ class Link final : public ListNode<>, public std::enable_shared_from_this<Link>,
   bool peer_leaving() const { return peer_leaving_; }
   const std::string& peer_name() const { return theirs_.name; }
   std::string describe() const;
+  const Outbox& outbox() const { return outbox_; }
+  // Whether the peer has missed heartbeats, or cannot be reached.
+  bool silent() const { return silence_ > 2 * mine_.heartbeat; }
 
   void post(Send& send);
   void post(Receive& receive);

@@ -109,6 +109,7 @@ void Link::on_broken(Lane& lane, const std::string& reason, bool retired) {
   if (!retired) lane.rail().abandon();
   lane.close();
   if (retired) lane.vitals().vouch();
+  if (!retired && !peer_leaving_) ++lane.traffic().losses;
   pacer_.stop_timing();
   choose_primary();
   // A queue pair's end goes unnoticed, so the last stream's stands for all.
@@ -190,7 +191,7 @@ void Link::tick(Duration elapsed) {
 
 void Link::watch_lanes(Duration elapsed) {
   // Silence that all lanes shared, while the peer was stopped or the network was down, counts against none of them.
-  bool all_were_silent = silence_ > 2 * mine_.heartbeat;
+  bool all_were_silent = silent();
   silence_ = connected() || needs_rail() ? silence_ + elapsed : Duration();
   bool stalled = false;
   for (const auto& lane : lanes_) {
@@ -222,7 +223,7 @@ void Link::watch_lanes(Duration elapsed) {
 // A living peer may have closed the mailbox that a transfer waits for, and would never say so unasked.
 void Link::probe() {
   since_probe_ = {};
-  if (!connected() || !signals_.empty() || silence_ > 2 * mine_.heartbeat) return;
+  if (!connected() || !signals_.empty() || silent()) return;
   std::vector<uint32_t> mailboxes;
   inbox_.awaited_mailboxes(mailboxes);
   outbox_.awaited_mailboxes(mailboxes);
@@ -248,9 +249,7 @@ bool Link::undelivered() const {
          std::ranges::any_of(lanes_, [&](const auto& lane) { return matters(lane->unacknowledged()); });
 }
 
-bool Link::worth_lingering() const {
-  return !failure_ && !peer_leaving_ && silence_ <= 2 * mine_.heartbeat && undelivered();
-}
+bool Link::worth_lingering() const { return !failure_ && !peer_leaving_ && !silent() && undelivered(); }
 
 void Link::request_acknowledgements() {
   for (const auto& lane : lanes_) {

@@ -187,6 +187,10 @@ void Outbox::purge(uint32_t mailbox) {
   }
 }
 
+void Outbox::list_undelivered(const std::function<void(int, uint64_t)>& add) const {
+  for (const Send* send : open_.all()) add(send->priority, send->size - send->settled_);
+}
+
 void Outbox::awaited_mailboxes(std::vector<uint32_t>& into) const {
   for (const Send* send : open_.all()) {
     if (awaits_grant(*send)) into.push_back(send->key.to);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "net/link/key_table.h"
@@ -73,6 +74,8 @@ class Outbox {
 
   bool waiting() const { return !open_.empty(); }
   bool queued() const { return !queue_.empty(); }
+  // Calls `add(priority, bytes)` with what each open send has yet to deliver.
+  void list_undelivered(const std::function<void(int, uint64_t)>& add) const;
   void awaited_mailboxes(std::vector<uint32_t>& into) const;
   void list_unmatched(std::vector<Header>& into) const;
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <memory>
 #include <set>
 #include <unordered_map>
@@ -10,6 +11,7 @@
 #include "net/buffer_pool.h"
 #include "net/frame.h"
 #include "net/link/completions.h"
+#include "net/link/traffic.h"
 
 namespace sennit::net {
 
@@ -76,6 +78,8 @@ struct Site {
   std::set<uint32_t> expectant;  // the mailboxes that want to hear of early messages
   std::deque<Notice> notices;    // arrived, and not yet handed to their mailboxes
   List<Link> stirred;            // links that may have something to send
+
+  std::map<std::string, Traffic> traffic;  // by Rail::device; never erased
 };
 
 // How the two halves of a link reach the peer.

@@ -32,6 +32,10 @@ class TcpRail final : public Rail {
 
   Traits traits() const override { return {.lossless = false, .max_payload = kMaxPayload}; }
   std::string describe() const override { return description_; }
+  std::string device() const override {
+    std::optional<IpAddress> own = own_address(watch_.get());
+    return own ? text("tcp {}", own->to_string()) : "tcp";
+  }
 
   void start(RailSink& sink) override {
     reader_.start(sink);

@@ -26,6 +26,13 @@ uint16_t port_of(const Descriptor& socket) {
   return ntohs(address.sin6_port);
 }
 
+std::optional<IpAddress> address_by(int (*ask)(int, sockaddr*, socklen_t*), int socket) {
+  sockaddr_storage address{};
+  socklen_t length = sizeof address;
+  if (ask(socket, reinterpret_cast<sockaddr*>(&address), &length) != 0) return std::nullopt;
+  return IpAddress::from(reinterpret_cast<sockaddr*>(&address));
+}
+
 // Nothing if the port is taken at any of the addresses.
 std::optional<Listeners> listen_on(const std::vector<IpAddress>& addresses, uint16_t port) {
   Listeners listeners{port, {}, {}};
@@ -79,11 +86,7 @@ Descriptor dial(const IpAddress& remote, uint16_t port, const std::optional<IpAd
   return socket;
 }
 
-std::optional<IpAddress> peer_address(int socket) {
-  sockaddr_storage address{};
-  socklen_t length = sizeof address;
-  if (getpeername(socket, reinterpret_cast<sockaddr*>(&address), &length) != 0) return std::nullopt;
-  return IpAddress::from(reinterpret_cast<sockaddr*>(&address));
-}
+std::optional<IpAddress> own_address(int socket) { return address_by(getsockname, socket); }
+std::optional<IpAddress> peer_address(int socket) { return address_by(getpeername, socket); }
 
 }  // namespace sennit::net::tcp

@@ -23,6 +23,7 @@ Listeners listen(const std::vector<IpAddress>& addresses, PortRange range);
 Descriptor dial(const IpAddress& remote, uint16_t port, const std::optional<IpAddress>& local,
                 const std::string& device);
 
+std::optional<IpAddress> own_address(int socket);
 std::optional<IpAddress> peer_address(int socket);
 
 }  // namespace sennit::net::tcp

@@ -57,6 +57,8 @@ VerbsRail::VerbsRail(Fabric& fabric, int port, int peer_port, const Path& path, 
 
 VerbsRail::~VerbsRail() { fabric_.on_rail_gone(own_ring_bytes_); }
 
+std::string VerbsRail::device() const { return "verbs " + fabric_.port(traits_.port).facts().name(); }
+
 RailAddress VerbsRail::address() const {
   return {pair_->address(), reinterpret_cast<uintptr_t>(memory_.data()), memory_.keys().remote, own_ring_bytes_};
 }

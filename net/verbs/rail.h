@@ -39,6 +39,7 @@ class VerbsRail final : public Rail, private CompletionQueue::Listener {
 
   Traits traits() const override { return traits_; }
   std::string describe() const override { return description_; }
+  std::string device() const override;
   void start(RailSink& sink) override { sink_ = &sink; }
   bool ready(size_t payload) override;
   void push(const Header& header, const std::byte* payload) override;
