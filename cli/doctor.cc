@@ -6,7 +6,8 @@
 #include <optional>
 
 #include "base/error.h"
-#include "cli/doctor/job.h"
+#include "cli/doctor/interfaces.h"
+#include "cli/doctor/links.h"
 #include "cli/doctor/report.h"
 #include "cli/nccl_site.h"
 #include "cli/output.h"
@@ -14,18 +15,27 @@
 namespace sennit::cli {
 namespace {
 
-HostReport examine_this_host() {
+struct Examination {
+  Settings settings;
+  net::Host network;
+  HostReport host;
+};
+
+Examination examine_this_host() {
   apply_nccl_files();
   HostReport host;
   utsname names{};
   host.name = uname(&names) == 0 ? names.nodename : "unknown";
   Settings settings = check_settings(host.findings);
   set_log_level(settings.log_level == LogLevel::kWarn ? LogLevel::kOff : settings.log_level);  // findings say it all
+  net::Host network = check_interfaces(settings, host.findings);
   plugin::RdmaSite site = plugin::survey_rdma(settings);
   check_rdma(site, settings, host.findings);
   check_pinning(site, host.findings);
+  check_limits(host.findings);
+  check_loading(host.findings);
   host.nccl = check_nccl(site, settings, host.findings);
-  return host;
+  return {settings, network, host};
 }
 
 // Ranks of one host that find the same count once.
@@ -43,11 +53,13 @@ std::vector<HostReport> gather_hosts(Job& job, HostReport mine) {
 }  // namespace
 
 int doctor(bool json) {
-  Report report{.hosts = {examine_this_host()}, .job = {}};
+  Examination mine = examine_this_host();
+  Report report{.hosts = {mine.host}, .job = {}};
   std::optional<Job> job;
   try {
-    report.hosts = gather_hosts(job.emplace(), report.hosts.front());
+    report.hosts = gather_hosts(job.emplace(), mine.host);
     if (job->size() > 1) report.job = compare_hosts(report.hosts);
+    std::ranges::copy(judge_links(probe_links(*job, mine.network, mine.settings)), std::back_inserter(report.job));
   } catch (const Error& error) {
     job.reset();
     if (std::ranges::count(report.hosts.front().findings, error.what(), &Finding::found) == 0) {

@@ -31,6 +31,8 @@ struct NcclView {
 // Gives the settings, without those that are bad.
 Settings check_settings(Findings& findings);
 
+void check_limits(Findings& findings);
+void check_loading(Findings& findings);
 void check_rdma(const plugin::RdmaSite& site, const Settings& settings, Findings& findings);
 void check_pinning(const plugin::RdmaSite& site, Findings& findings);
 NcclView check_nccl(const plugin::RdmaSite& site, const Settings& settings, Findings& findings);

@@ -2,8 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <cstdlib>
-#include <numeric>
 
 #include "base/error.h"
 #include "cli/installation.h"
@@ -38,17 +38,21 @@ std::vector<std::string> Job::gather(const std::string& mine) {
   uint64_t length = mine.size();
   std::vector<uint64_t> lengths(size_);
   check(SENNIT_FUNCTION(sennit_all_gather)(group_.get(), &length, lengths.data(), 1, SENNIT_UINT64, 0, nullptr));
-  std::string all(std::reduce(lengths.begin(), lengths.end()), '\0');
-  check(SENNIT_FUNCTION(sennit_all_gather_v)(group_.get(), mine.data(), all.data(), lengths.data(), SENNIT_UINT8, 0,
+  constexpr size_t kPiece = 256;
+  std::string padded = mine;
+  padded.resize((std::ranges::max(lengths) + kPiece - 1) / kPiece * kPiece);
+  std::vector<std::string> texts(size_);
+  std::string pieces(kPiece * size_, '\0');
+  for (size_t offset = 0; offset < padded.size(); offset += kPiece) {
+    check(SENNIT_FUNCTION(sennit_all_gather)(group_.get(), &padded[offset], pieces.data(), kPiece, SENNIT_UINT8, 0,
                                              nullptr));
-  std::vector<std::string> texts;
-  size_t offset = 0;
-  for (uint64_t each : lengths) {
-    texts.push_back(all.substr(offset, each));
-    offset += each;
+    for (int rank = 0; rank < size_; ++rank) texts[rank].append(pieces, rank * kPiece, kPiece);
   }
+  for (int rank = 0; rank < size_; ++rank) texts[rank].resize(lengths[rank]);
   return texts;
 }
+
+void Job::wait_for_late_ranks() { check(SENNIT_FUNCTION(sennit_group_set_timeout)(group_.get(), 0)); }
 
 void Job::barrier() { check(SENNIT_FUNCTION(sennit_barrier)(group_.get(), 0, nullptr)); }
 

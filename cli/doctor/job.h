@@ -17,9 +17,11 @@ class Job {
   int rank() const { return rank_; }
   int size() const { return size_; }
 
-  // Every rank's text, in rank order.
+  // Every rank's text, in rank order. It travels in small packets, so that a path which drops large ones is diagnosed.
   std::vector<std::string> gather(const std::string& mine);
   void barrier();
+  // From now on SENNIT_TIMEOUT limits only a rank's silence.
+  void wait_for_late_ranks();
 
  private:
   template <class Function>

@@ -27,9 +27,14 @@ Finding examine_gpu_direct(const plugin::RdmaSite& site, const plugin::Offer& of
 
 Finding examine_collnet(const plugin::Offer& offer, int devices) {
   constexpr const char* kSubject = "CollNet";
-  if (offer.collnet) return {Level::kOk, kSubject, text("{} device{}", devices, devices == 1 ? "" : "s")};
+  bool enabled = plugin::switched_on(environment, "NCCL_COLLNET_ENABLE", false);
+  if (offer.collnet) {
+    return {Level::kOk, kSubject,
+            text("{} device{}, which NCCL {}", devices, devices == 1 ? "" : "s",
+                 enabled ? "may use" : "uses only under sennit run or with NCCL_COLLNET_ENABLE=1")};
+  }
   std::string found = "0 devices: " + offer.reason;
-  if (!plugin::switched_on(environment, "NCCL_COLLNET_ENABLE", false)) return {Level::kOk, kSubject, found};
+  if (!enabled) return {Level::kOk, kSubject, found};
   return {Level::kWarning, kSubject, found,
           "NCCL_COLLNET_ENABLE has no effect here; unset it, or set SENNIT_COLLNET=on"};
 }

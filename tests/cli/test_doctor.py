@@ -4,15 +4,17 @@ import json
 import resource
 import shutil
 import socket
+import subprocess
 from pathlib import Path
 
 import pytest
-from sennit_command import FAKE_VERBS, GPU_DIRECT, SENNIT, execute, finish, start
+from sennit_command import BUILD, FAKE_VERBS, GPU_DIRECT, SENNIT, execute, finish, start
 
 ON_RDMA_HOST = [Path(__file__).parents[1] / "rig/with-rdma-port"]
 NO_NAMESPACES = 77
 LOOPBACK = {"NCCL_SOCKET_IFNAME": "lo", "SENNIT_TIMEOUT": "120"}
 HOST = socket.gethostname()
+OF_THE_MACHINE = ("/dev/shm", "descriptors", "NCCL version")
 
 
 def examine(variables, under=(), **options):
@@ -54,7 +56,7 @@ def launch(hosts, *flags):
 
 def test_a_host_without_rdma_is_healthy_and_says_why_it_has_none():
     report = examine({})
-    assert {one["level"] for one in report["findings"]} == {"ok"}
+    assert {one["level"] for one in report["findings"] if one["subject"] not in OF_THE_MACHINE} == {"ok"}
     assert_finding(report, "RDMA", "ok", "NCCL_IB_DISABLE")
     assert (report["gpu_direct"], report["collnet_devices"]) == (False, 1)
 
@@ -103,6 +105,56 @@ def test_the_choice_between_gpu_direct_and_collnet_is_shown(variables, gpu_direc
     report = examine(GPU_DIRECT | variables)
     assert (report["gpu_direct"], report["collnet_devices"]) == (gpu_direct, devices)
     assert_finding(report, *finding)
+
+
+def test_an_interface_that_does_not_exist_is_one_error():
+    (finding,) = [one for one in examine({"NCCL_SOCKET_IFNAME": "nosuch"})["findings"] if one["level"] == "error"]
+    assert finding["subject"] == "interfaces" and "nosuch" in finding["found"]
+
+
+def test_few_descriptors_are_a_warning():
+    def limited(soft, hard):
+        return examine({}, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard)))
+
+    assert_finding(limited(1024, 1024), "descriptors", "ok", "up to 1024")
+    assert_finding(limited(100, 1024), "descriptors", "warning", "up to 100", "ulimit -n 1024")
+    assert_finding(limited(100, 100), "descriptors", "warning", "limits.conf")
+
+
+def nccl_of_version(folder, code):
+    folder.mkdir(parents=True)
+    source = f'extern "C" int ncclGetVersion(int* code) {{ *code = {code}; return 0; }}'
+    command = ["g++", "-shared", "-fPIC", "-xc++", "-", "-Wl,-soname,libnccl.so.2", "-o", folder / "libnccl.so.2"]
+    subprocess.run(command, input=source, text=True, check=True)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("code", "level", "words"),
+    [
+        (2804, "warning", "2.8.4 in {} knows none"),
+        (21212, "warning", "2.12.12 in {} knows none"),
+        (21805, "ok", "2.18.5 in {} takes sennit's net table v6"),
+        (22907, "ok", "2.29.7 in {} takes sennit's net table v11"),
+    ],
+)
+def test_the_nccl_of_the_loader_and_that_of_python_are_both_shown(tmp_path, code, level, words):
+    system = nccl_of_version(tmp_path / "system", code)
+    wheel = nccl_of_version(tmp_path / "venv/lib/python3.12/site-packages/nvidia/nccl/lib", 23203)
+    (tmp_path / "venv/bin").mkdir()
+    (tmp_path / "venv/bin/python3").touch()
+    report = examine({"LD_LIBRARY_PATH": str(system), "PATH": f"{tmp_path}/empty:{tmp_path}/venv/bin"})
+    assert_finding(report, "NCCL version", level, words.format(system / "libnccl.so.2"))
+    assert_finding(report, "NCCL version", "ok", f"2.32.3 in {wheel}/libnccl.so.2 takes sennit's net table v12")
+
+
+@pytest.mark.parametrize("variable", ["NCCL_NET_PLUGIN", "NCCL_ENV_PLUGIN"])
+def test_a_plugin_that_would_not_load_is_an_error(tmp_path, variable):
+    (tmp_path / "sennit.so").write_text("no library " * 100)
+    assert_finding(examine({variable: "sennit"}), "plugin", "error", "No such file", "LD_LIBRARY_PATH")
+    assert_finding(examine({variable: f"{tmp_path}/sennit.so"}), "plugin", "error", "invalid ELF header")
+    found = examine({variable: "sennit", "LD_LIBRARY_PATH": str(BUILD / "lib")})
+    assert_finding(found, "plugin", "ok", f"loads {BUILD}/lib/libnccl-net-sennit.so")
 
 
 def test_nccl_conf_counts(tmp_path):
