@@ -11,7 +11,7 @@ MAKEFLAGS += -j$(shell nproc)
 endif
 
 # These build in a second make, which must not run beside another goal's.
-ifneq ($(and $(word 2,$(MAKECMDGOALS)),$(filter venv test test-full demo bench bench-training lint,$(MAKECMDGOALS))),)
+ifneq ($(and $(word 2,$(MAKECMDGOALS)),$(filter venv test test-full demo bench bench-training lint fuzz,$(MAKECMDGOALS))),)
 .NOTPARALLEL:
 endif
 

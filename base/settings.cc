@@ -149,6 +149,11 @@ constexpr std::array kRows = {
                }},
     SettingRow{"SENNIT_RENDEZVOUS", "HOST:PORT", "from the launcher",
                "Where rank 0 waits for the others. NCCL jobs do not use it.", parse_text<&Settings::rendezvous>},
+    // The rendezvous reads this one itself, so that no copy of Settings holds it.
+    SettingRow{"SENNIT_RENDEZVOUS_SECRET", "16 characters or more", "unset",
+               "A random text, new for each job and equal on its ranks. They prove to each other that they have it "
+               "before the rendezvous tells or believes anything. NCCL jobs and the PyTorch backend do not use it.",
+               [](std::string_view v, Settings&) { return v.size() >= 16; }},
     SettingRow{"SENNIT_SERVE_GLOO", "0 or 1", "1",
                "Under sennit run, whether sennit's backend serves PyTorch's requests for gloo.",
                [](std::string_view v, Settings& s) { return parse_flag(v, s.serve_gloo); }},

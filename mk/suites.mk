@@ -20,6 +20,10 @@ $(eval $(call suite,net,$(NET_OBJECTS)))
 $(eval $(call suite,collectives,$(COLLECTIVES_OBJECTS)))
 $(eval $(call suite,plugin,$(PLUGIN_OBJECTS)))
 $(eval $(call suite,contract,| library))
+# This one looks for errors of memory, not of order.
+ifeq ($(findstring thread,$(SANITIZE)),)
+$(eval $(call suite,fuzz,$(call objects_of,tests/verbs/watch.cc $(call sources_in,cli/top)) $(PLUGIN_OBJECTS) | fake-verbs))
+endif
 
 .PHONY: test-programs
 test-programs: $(TEST_PROGRAMS)

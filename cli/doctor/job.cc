@@ -38,6 +38,11 @@ std::vector<std::string> Job::gather(const std::string& mine) {
   uint64_t length = mine.size();
   std::vector<uint64_t> lengths(size_);
   check(SENNIT_FUNCTION(sennit_all_gather)(group_.get(), &length, lengths.data(), 1, SENNIT_UINT64, 0, nullptr));
+  constexpr uint64_t kLongest = uint64_t{16} << 20;
+  if (auto longest = std::ranges::max_element(lengths); *longest > kLongest) {
+    fail(Fault::kMismatch, "rank {} announces a report of {} bytes; run one release of sennit doctor on every host",
+         longest - lengths.begin(), *longest);
+  }
   constexpr size_t kPiece = 256;
   std::string padded = mine;
   padded.resize((std::ranges::max(lengths) + kPiece - 1) / kPiece * kPiece);

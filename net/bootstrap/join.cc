@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "base/log.h"
+#include "net/bootstrap/holder.h"
+#include "net/bootstrap/proof.h"
 #include "net/bootstrap/roles.h"
 
 namespace sennit::net::bootstrap {
@@ -22,6 +24,9 @@ constexpr Duration kAnswerLimit = std::chrono::seconds(5);
 // Rank 0 gives its verdict at our deadline, and it needs a moment to get here.
 constexpr Duration kVerdictLimit = std::chrono::seconds(3);
 
+constexpr const char* kOtherSecret = "what answers has another SENNIT_RENDEZVOUS_SECRET";
+constexpr const char* kOtherUser = "another user has this port; ranks of several users need SENNIT_RENDEZVOUS_SECRET";
+
 // The dialling of one place. All its addresses are tried at once, and a silent one does not hold up the others.
 struct Target {
   Place place;
@@ -35,6 +40,7 @@ struct Call {
   SocketAddress address;
   Channel channel;
   Time give_up;
+  std::optional<Nonces> nonces{};  // once this end has sent its proof
   bool introduced = false;
   bool seated = false;
 };
@@ -141,8 +147,13 @@ class Client {
 
   void hear(Call& call, Message& message) {
     Kind kind = message.header.kind;
-    if (!call.introduced && kind == Kind::kGreeting) {
-      introduce(call);
+    if (!call.introduced && !call.nonces && kind == Kind::kGreeting) {
+      hear_greeting(call, message.body);
+    } else if (!call.introduced && call.nonces && request_.secret && kind == Kind::kProof) {
+      bool proven = is_proof(message.body, *request_.secret, Prover::kRankZero, *call.nonces);
+      proven ? introduce(call) : call.channel.close(kOtherSecret);
+    } else if (!call.introduced && kind == Kind::kNotAdmitted) {
+      call.channel.close(call.nonces ? kOtherSecret : kOtherUser);
     } else if (call.introduced && kind == Kind::kFailure) {
       throw decode_failure(message.body);
     } else if (call.introduced && kind == Kind::kSeated) {
@@ -151,6 +162,20 @@ class Client {
       result_ = std::move(message.body);
     } else {
       call.channel.close(kind == Kind::kOtherJob ? "another job has this port" : "the answer made no sense");
+    }
+  }
+
+  void hear_greeting(Call& call, std::string_view nonce) {
+    if (request_.secret.has_value() == nonce.empty()) {
+      call.channel.close(text("SENNIT_RENDEZVOUS_SECRET is set {}; set it alike on all ranks",
+                              nonce.empty() ? "here, but not there" : "there, but not here"));
+    } else if (request_.secret) {
+      call.nonces = {read_plain<uint64_t>(nonce), random_word()};
+      call.channel.send(encode(Kind::kProof, prove(*request_.secret, Prover::kCaller, *call.nonces)));
+    } else if (call.target->place.is_loopback() && leads_to_another_user(call.channel.stream())) {
+      call.channel.close(kOtherUser);
+    } else {
+      introduce(call);
     }
   }
 

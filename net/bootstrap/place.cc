@@ -56,6 +56,8 @@ std::string Place::to_string() const {
   return host.find(':') != std::string::npos ? text("[{}]:{}", host, port) : text("{}:{}", host, port);
 }
 
+bool Place::is_loopback() const { return !literal_loopback(host).empty(); }
+
 Descriptor open_stream(int family) {
   Descriptor stream = Descriptor::from([&] { return socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
   int on = 1;

@@ -18,6 +18,8 @@ struct Place {
   // Reads HOST:PORT or [IPV6]:PORT. The error names `source`.
   static Place parse(std::string_view value, std::string_view source);
   std::string to_string() const;
+  // Whether the host says so by itself, with no resolver.
+  bool is_loopback() const;
 };
 
 // A non-blocking TCP socket whose port can be bound again at once. Empty on failure, with errno set.

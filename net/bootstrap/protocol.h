@@ -14,9 +14,12 @@
 #include "base/clock.h"
 #include "base/descriptor.h"
 #include "base/error.h"
+#include "net/secrecy.h"
 
 // The rendezvous on the wire. Rank 0 speaks first, so a rank that dials some other service sends it nothing:
-//   rank 0  kGreeting
+//   rank 0  kGreeting, or kNotAdmitted
+//   rank    kProof, if the job has a secret
+//   rank 0  then kProof, or kNotAdmitted
 //   rank    kJoin or kWithdraw
 //   rank 0  kOtherJob; or kSeated, and later kResult; or kFailure at any time
 // Header, kGreeting, kOtherJob and kFailure are the same in every version, so that a difference can be reported.
@@ -31,13 +34,15 @@ inline constexpr size_t kMostContribution = size_t{1} << 20;
 inline constexpr size_t kMostReason = 4096;
 
 enum class Kind : uint32_t {
-  kGreeting = 1,
+  kGreeting = 1,  // a nonce, if the job has a secret
   kOtherJob = 2,
   kFailure = 3,   // a Fault as uint32_t, then text
   kJoin = 4,      // an Arrival, then the contribution
   kWithdraw = 5,  // an Arrival, then the reason
   kSeated = 6,
   kResult = 7,  // all contributions
+  kProof = 8,
+  kNotAdmitted = 9,
 };
 
 struct Header {
@@ -68,6 +73,7 @@ struct Request {
   std::string content;  // the contribution, or the reason
   Time start;
   Time deadline;
+  std::optional<Secret> secret{};
 };
 
 // Encoded once and shared, since rank 0 sends the same result to all.
@@ -102,6 +108,7 @@ class Channel {
   std::optional<Message> receive(uint64_t most_body_bytes);
 
   void close(std::string why);
+  const Descriptor& stream() const { return stream_; }
   bool open() const { return static_cast<bool>(stream_); }
   const std::string& why_closed() const { return why_closed_; }
   pollfd interest() const;

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "base/hash.h"
+#include "net/bootstrap/proof.h"
 #include "net/bootstrap/roles.h"
 
 namespace sennit::net {
@@ -64,13 +65,15 @@ std::string meet(const Launch& launch, Kind kind, std::string_view content, Dura
   if (launch.size == 1) return std::string(content);
   std::vector<Place> places = {Place::parse(launch.rendezvous, "the rendezvous")};
   for (const std::string& other : launch.alternatives) places.push_back(Place::parse(other, "the rendezvous"));
+  const char* secret = environment("SENNIT_RENDEZVOUS_SECRET");
   Time now = Clock::now();
   Request request{.kind = kind,
                   .job = stable_hash(launch.job),
                   .arrival = {.caller = caller_id(), .rank = launch.rank, .size = launch.size},
                   .content = std::string(content),
                   .start = now,
-                  .deadline = now + limit};
+                  .deadline = now + limit,
+                  .secret = bootstrap::secret_from(secret != nullptr ? secret : "")};
   if (launch.rank == 0) return listen_and_serve(request, places);
   std::string obstacle;
   if (std::optional<std::string> all = join(request, places, obstacle)) return std::move(*all);

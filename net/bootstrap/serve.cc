@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "base/log.h"
+#include "net/bootstrap/holder.h"
+#include "net/bootstrap/proof.h"
 #include "net/bootstrap/roles.h"
 
 namespace sennit::net::bootstrap {
@@ -21,6 +23,7 @@ constexpr uint64_t kMostPatienceMs = uint64_t{1} << 40;
 struct Visitor {
   Channel channel;
   std::string origin;
+  uint64_t nonce = 0;    // of the proof that it still owes; 0 if it owes none
   int seat = -1;         // the rank, once it has joined
   bool leaving = false;  // it has its last message, and is dropped when that is sent
 };
@@ -42,7 +45,11 @@ std::string origin_of(const SocketAddress& peer) {
 class Server {
  public:
   Server(const Request& request, const Place& place, Descriptor listener)
-      : request_(request), place_(place.to_string()), listener_(std::move(listener)), size_(request.arrival.size) {
+      : request_(request),
+        place_(place.to_string()),
+        own_user_only_(place.is_loopback() && !request.secret),
+        listener_(std::move(listener)),
+        size_(request.arrival.size) {
     seats_[0] = {request.arrival.caller, "the listening host", request.content, request.deadline, 1};
   }
 
@@ -143,11 +150,16 @@ class Server {
         if (shortage && count == 0) make_room(errno);
         return;
       }
-      if (visitors_.size() >= size_ + kSpareConnections) drop_oldest_stranger();
-      Channel channel(std::move(stream));
-      channel.send(encode(Kind::kGreeting));
-      if (channel.open()) visitors_.push_back({std::move(channel), origin_of(peer)});
+      greet(Channel(std::move(stream)), origin_of(peer));
     }
+  }
+
+  void greet(Channel channel, std::string origin) {
+    if (own_user_only_ && leads_to_another_user(channel.stream())) return channel.send(encode(Kind::kNotAdmitted));
+    if (visitors_.size() >= size_ + kSpareConnections) drop_oldest_stranger();
+    uint64_t nonce = request_.secret ? random_word() : 0;
+    channel.send(encode(Kind::kGreeting, nonce != 0 ? bytes_of(nonce) : ""));
+    if (channel.open()) visitors_.push_back({std::move(channel), std::move(origin), nonce});
   }
 
   bool drop_oldest_stranger() {
@@ -164,7 +176,17 @@ class Server {
            text("rank 0 cannot hold a connection to each of {} ranks: {}", size_, describe_errno(shortage)));
   }
 
+  static void hear_proof(Visitor& visitor, const Message& message, const Secret& secret) {
+    Nonces nonces{visitor.nonce, read_plain<uint64_t>(message.body)};
+    if (message.header.kind != Kind::kProof || !is_proof(message.body, secret, Prover::kCaller, nonces)) {
+      return dismiss(visitor, encode(Kind::kNotAdmitted));
+    }
+    visitor.nonce = 0;
+    visitor.channel.send(encode(Kind::kProof, prove(secret, Prover::kRankZero, nonces)));
+  }
+
   void hear(Visitor& visitor, const Message& message) {
+    if (request_.secret && visitor.nonce != 0) return hear_proof(visitor, message, *request_.secret);
     const Header& header = message.header;
     if (header.job != request_.job) {
       dismiss(visitor, encode(Kind::kOtherJob));
@@ -262,6 +284,7 @@ class Server {
 
   const Request& request_;
   std::string place_;
+  bool own_user_only_;
   Descriptor listener_;
   int size_;  // after a failure, the largest that any rank claimed
   Time first_deadline_ = request_.deadline;

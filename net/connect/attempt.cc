@@ -63,6 +63,7 @@ void Attempt::on_answer() {
   if (!conversation_->receive(answer_)) return;
   std::optional<Greeting> answer = unseal(answer_, link_.peer().secret, epoch_);
   if (!answer) return end(Outcome::kRefused, "it does not know the job's secret");
+  if (answer->card.id != link_.peer().id) return end(Outcome::kRefused, "it answers in another's name");
   if (answer->verdict == Verdict::kCrossed) return end(Outcome::kUnanswered, "it is dialling this rank");
   if (answer->verdict == Verdict::kNoMemory) return end(Outcome::kImpossible, "the peer cannot map shared memory");
   if (answer->verdict != Verdict::kWelcome) {

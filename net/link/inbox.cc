@@ -60,6 +60,8 @@ void Inbox::cancel(Receive& receive) {
 }
 
 void Inbox::finish(Receive& receive) {
+  // A frame that came twice may still be landing on another lane.
+  signals_.detach(receive);
   posted_.remove(receive);
   site_.completions.finish(receive);
 }
@@ -114,6 +116,7 @@ void Inbox::deliver(Receive& receive, const Header& header, const std::byte* pay
 }
 
 void Inbox::count_landed(Receive& receive, const Header& header) {
+  if (receive.landed_ > 0 && receive.size != header.total) fail_protocol("two sizes for its message");
   receive.size = header.total;
   receive.landed_ += header.length;
   if (receive.landed_ > receive.size) fail_protocol("more data than its message has");

@@ -11,6 +11,16 @@ namespace {
 // packets of a stream.
 constexpr uint64_t kSmallEnoughForCredit = uint64_t{128} << 10;
 
+Window window_in(const Header& grant, const std::byte* payload) {
+  Window window;
+  if (grant.length == 0) return window;
+  // The payload may lie in shared memory, so it is checked after it is copied.
+  std::array<uint8_t, sizeof window> bytes{};
+  std::memcpy(bytes.data(), payload, std::min<size_t>(grant.length, bytes.size()));
+  if (grant.length != bytes.size() || bytes[offsetof(Window, on_gpu)] > 1) fail_protocol("a malformed window");
+  return std::bit_cast<Window>(bytes);
+}
+
 }  // namespace
 
 Link::Link(Site& site, Card peer, Terms mine, Duration silence_limit)
@@ -57,8 +67,12 @@ void Link::post(Receive& receive) {
   site_.completions.begin(receive, *this);
   receive.direct |= receive.on_gpu();
   if (receive.direct) note_direct();
-  // What arrived before a failure is still good: a peer may finish its part and go.
-  inbox_.post(receive);
+  try {
+    // What arrived before a failure is still good: a peer may finish its part and go.
+    inbox_.post(receive);
+  } catch (const Error& error) {
+    fail(error.fault(), error.what());  // as if the message had come now
+  }
   if (failure_) return inbox_.fail_waiting(*failure_);
   if (primary_ == nullptr || credit_due()) stir();
 }
@@ -254,13 +268,10 @@ void Link::on_frame(const Header& header, const std::byte* payload, Buffer& hold
 void Link::on_signal(const Header& header, const std::byte* payload) {
   switch (header.kind) {
     case Kind::kAsk: return inbox_.on_ask(header);
-    case Kind::kGrant: {
-      Window window;
-      if (header.length == sizeof window) std::memcpy(&window, payload, sizeof window);
-      outbox_.on_grant(header, window);
+    case Kind::kGrant:
+      outbox_.on_grant(header, window_in(header, payload));
       if (outbox_.queued()) stir();
       return;
-    }
     case Kind::kRevoke: return outbox_.on_revoke(header);
     case Kind::kWithdraw: return on_withdrawn(header.key());
     case Kind::kRailTalk: return maker_->on_talk({payload, header.length});

@@ -21,8 +21,8 @@ class TcpRail final : public Rail {
   TcpRail(Poller& poller, Descriptor socket)
       : poller_(poller),
         watch_(poller, std::move(socket), Watch::Pace::kEveryPass, [this](uint32_t events) { on_event(events); }),
-        reader_(watch_),
-        writer_(watch_, kMaxPayload) {
+        writer_(watch_, kMaxPayload),
+        reader_(watch_, writer_) {
     int on = 1;
     setsockopt(watch_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
     setsockopt(watch_.get(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &kUnsentLimit, sizeof kUnsentLimit);
@@ -63,8 +63,8 @@ class TcpRail final : public Rail {
 
   Poller& poller_;
   Watch watch_;
-  Reader reader_;
   Writer writer_;
+  Reader reader_;
   std::string description_;
 };
 

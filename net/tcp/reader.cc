@@ -46,6 +46,7 @@ void Reader::parse() {
     Header header;
     std::memcpy(&header, staging_.data() + parsed, sizeof header);
     if (header.has(kPlaced)) return sink_->on_broken("a frame claims a one-sided write");
+    writer_.on_acknowledged(header.ack);
     parsed += sizeof header;
     const std::byte* payload = staging_.data() + parsed;
     size_t present = std::min<size_t>(header.length, staged_ - parsed);

@@ -6,6 +6,7 @@
 
 #include "net/progress/poller.h"
 #include "net/rail.h"
+#include "net/tcp/writer.h"
 
 namespace sennit::net::tcp {
 
@@ -13,7 +14,7 @@ namespace sennit::net::tcp {
 // straight to where the sink wants it.
 class Reader final : public Chore {
  public:
-  explicit Reader(const Watch& socket) : socket_(socket) {}
+  Reader(const Watch& socket, Writer& writer) : socket_(socket), writer_(writer) {}
   void start(RailSink& sink) { sink_ = &sink; }
 
   size_t weight() const override { return payload_left_; }
@@ -24,6 +25,7 @@ class Reader final : public Chore {
   void parse();
 
   const Watch& socket_;
+  Writer& writer_;
   RailSink* sink_ = nullptr;
   ssize_t result_ = 0;  // of the last read: bytes, or a negative errno
   size_t payload_done_ = 0;

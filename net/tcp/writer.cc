@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 
 namespace sennit::net::tcp {
@@ -15,7 +16,7 @@ constexpr size_t kCopyUpTo = 1024;
 void Writer::push(const Header& header, const std::byte* payload) {
   append_owned(reinterpret_cast<const std::byte*>(&header), sizeof header);
   if (header.length > kCopyUpTo) {
-    pieces_.push_back({payload, 0, header.length});
+    pieces_.push_back({payload, 0, header.length, header.number});
   } else {
     append_owned(payload, header.length);
   }
@@ -35,6 +36,12 @@ void Writer::release_memory() {
   for (const Piece& piece : pieces_) whole.insert(whole.end(), start_of(piece), start_of(piece) + piece.size);
   owned_ = std::move(whole);
   pieces_ = {{nullptr, 0, owned_.size()}};
+}
+
+// This is no proof of a lie: another thread's send may be acknowledged before its finish has run.
+void Writer::on_acknowledged(uint32_t frames) {
+  auto oldest = std::ranges::find_if(pieces_, [](const Piece& piece) { return piece.borrowed != nullptr; });
+  if (oldest != pieces_.end() && static_cast<int32_t>(frames - oldest->frame) >= 0) release_memory();
 }
 
 void Writer::work() {

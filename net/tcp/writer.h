@@ -18,6 +18,8 @@ class Writer final : public Chore {
   bool ready() const { return !stalled_ && unsent_ < batch_bytes_ && pieces_.size() + 2 <= kMostPieces; }
   void push(const Header& header, const std::byte* payload);
   void release_memory();
+  // The link frees a payload once it is acknowledged, even by a peer that cannot have it yet.
+  void on_acknowledged(uint32_t frames);
 
   size_t weight() const override { return unsent_; }
   void work() override;
@@ -30,6 +32,7 @@ class Writer final : public Chore {
     const std::byte* borrowed = nullptr;  // null: the bytes are in `owned_`
     size_t offset = 0;
     size_t size = 0;
+    uint32_t frame = 0;  // the number of the one that lent it
   };
 
   void append_owned(const std::byte* data, size_t size);

@@ -109,6 +109,7 @@ void VerbsRail::push(const Header& header, const std::byte* payload) {
   std::span<const std::byte> head = std::as_bytes(std::span(&header, 1));
   append(head);
   unwritten_ = {payload, header.bytes_following()};
+  unwritten_frame_ = header.number;
   append(unwritten_);
 }
 
@@ -204,6 +205,10 @@ void VerbsRail::read_frames() {
     }
     Header header;
     std::memcpy(&header, next, sizeof header);
+    // The link would free the payload.
+    if (!unwritten_.empty() && static_cast<int32_t>(header.ack - unwritten_frame_) >= 0) {
+      return on_failure("the peer acknowledged a frame that has not left");
+    }
     size_t following = header.bytes_following();
     if (following <= present - kUnit) {
       sink_->on_frame(header, next + kUnit);

@@ -84,6 +84,7 @@ class VerbsRail final : public Rail, private CompletionQueue::Listener {
   uint8_t receives_used_ = 0;  // of the peer's
   uint8_t receives_renewed_by_peer_ = 0;
   std::span<const std::byte> unwritten_;  // of a payload that the ring had no room for
+  uint32_t unwritten_frame_ = 0;          // its number
   bool called_ = false;
   bool answered_ = false;
   bool refused_ = false;

@@ -1,10 +1,12 @@
 """`sennit doctor`, on hosts whose RDMA ports and GPU driver are fakes."""
 
+import contextlib
 import json
 import resource
 import shutil
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -39,15 +41,17 @@ def assert_finding(report, subject, level, *phrases):
     assert any(found == level and all(phrase in words for phrase in phrases) for found, words in findings), findings
 
 
-def launch(hosts, *flags):
-    """A rank for each set of variables. Returns rank 0's output and the status that all ranks share."""
+@contextlib.contextmanager
+def job_of(ranks):
     with socket.socket() as reservation:
         reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         reservation.bind(("127.0.0.1", 0))
-        job = LOOPBACK | {
-            "WORLD_SIZE": str(len(hosts)),
-            "SENNIT_RENDEZVOUS": f"127.0.0.1:{reservation.getsockname()[1]}",
-        }
+        yield LOOPBACK | {"WORLD_SIZE": str(ranks), "SENNIT_RENDEZVOUS": f"127.0.0.1:{reservation.getsockname()[1]}"}
+
+
+def launch(hosts, *flags):
+    """A rank for each set of variables. Returns rank 0's output and the status that all ranks share."""
+    with job_of(len(hosts)) as job:
         ranks = [start([SENNIT, "doctor", *flags], job | {"RANK": str(rank)} | own) for rank, own in enumerate(hosts)]
         first, *others = [finish(rank) for rank in ranks]
     assert [(other.returncode, other.stdout) for other in others] == [(first.returncode, "")] * len(others)
@@ -222,3 +226,19 @@ def test_a_host_whose_rdma_is_broken_is_still_heard():
     output, status = launch([verbs, verbs | {"FAKE_VERBS": "none"}], "--json")
     assert status == 1
     assert_finding(json.loads(output)["hosts"][1], "RDMA", "error", "no port is usable")
+
+
+ANNOUNCES_TOO_MUCH = """
+import ctypes, sys
+sennit, group, uint64 = ctypes.CDLL(sys.argv[1]), ctypes.c_void_p(), ctypes.c_uint64
+assert sennit.sennit_init_from_environment(ctypes.byref(group)) == 0
+sennit.sennit_all_gather(group, ctypes.byref(uint64(2**64 - 1)), (uint64 * 2)(), uint64(1), 5, 0, None)
+"""
+
+
+def test_a_rank_that_announces_an_endless_report_is_named():
+    with job_of(2) as job:
+        other = start([sys.executable, "-c", ANNOUNCES_TOO_MUCH, BUILD / "lib/libsennit.so"], job | {"RANK": "1"})
+        report = examine(job | {"RANK": "0"})
+        finish(other)
+    assert_finding(report, "start-up", "error", f"rank 1 announces a report of {2**64 - 1} bytes")

@@ -32,6 +32,16 @@ def test_each_value_has_its_origin(tmp_path):
     assert {"NCCL_IB_TC: 106 (nccl.conf)", "NCCL_IB_SL: 3 (environment)", "SENNIT_LOG: warn (default)"} <= set(lines)
 
 
+def test_a_secret_is_not_shown():
+    variables = {"SENNIT_RENDEZVOUS_SECRET": "made-up-for-this-test", "SENNIT_RENDEZVOUS_SECRT": "made-up-and-mistyped"}
+    assert listing(variables)["settings"]["SENNIT_RENDEZVOUS_SECRET"]["value"] == "hidden"
+    for flags in ([], ["--json"]):
+        done = succeeded(execute([SENNIT, "settings", *flags], variables))
+        assert "made-up" not in done.stdout + done.stderr
+    [error] = listing({"SENNIT_RENDEZVOUS_SECRET": "short"}, status=1)["errors"]
+    assert "16 characters or more" in error
+
+
 def test_every_bad_value_is_named():
     report = listing({"SENNIT_TCP_STREAMS": "0", "SENNIT_LOG": "loud", "NCCL_IB_RETRY_CNT": "13"}, status=1)
     assert report["errors"] == [
