@@ -170,7 +170,8 @@ constexpr std::array kRows = {
                "on all ranks.",
                [](std::string_view v, Settings& s) { return parse_within(v, 0, 1'000'000'000, s.verify_steps); }},
     SettingRow{"SENNIT_TRACE", "a file name", "no trace",
-               "Where the overlap layer writes a timeline that Perfetto opens. The ranks of a host share the file.",
+               "Where the overlap layer and NCCL's profiler write a timeline that Perfetto opens. The ranks of a host "
+               "share the file.",
                parse_text<&Settings::trace>},
     SettingRow{"NCCL_SOCKET_IFNAME", "name prefixes, with commas; a leading ^ excludes, = matches whole names",
                "every usable interface", "The interfaces to use, as in NCCL.", parse_text<&Settings::socket_ifname>},

@@ -54,11 +54,7 @@ std::string describe_net(const plugin::RdmaSite& rdma, const plugin::Offer& offe
   return offer.gpu_direct ? "net (over verbs, with GPUDirect)" : "net (over verbs)";
 }
 
-}  // namespace
-
-NcclChoice choose_for_nccl(const NcclRequest& request, const Variables& variables, const NcclSite& site) {
-  Variables seen = variables;
-  seen.insert(site.from_files.begin(), site.from_files.end());
+NcclChoice choose_net(const NcclRequest& request, Variables& seen, const NcclSite& site) {
   Lookup lookup = lookup_in(seen);
 
   NcclChoice choice;
@@ -96,6 +92,39 @@ NcclChoice choose_for_nccl(const NcclRequest& request, const Variables& variable
   } else {
     choice.summary = text("NCCL gets sennit's {}{}", net, collnet ? ", tuner and CollNet" : " and tuner");
   }
+  return choice;
+}
+
+// From 2.28 NCCL looks for a profiler in the net plugin too, and an env plugin may name one.
+std::optional<std::string> reason_not_to_trace(const Lookup& lookup, const NcclSite& site) {
+  if (plugin::names_sennit(value_of(lookup, "NCCL_PROFILER_PLUGIN"))) return std::nullopt;
+  auto other = other_plugin(lookup, "NCCL_PROFILER_PLUGIN", site.has_profiler_plugin, "libnccl-profiler.so");
+  if (!other && !plugin::holds(lookup, "NCCL_NET_PLUGIN", "none")) {
+    other = other_plugin(lookup, "NCCL_NET_PLUGIN", site.has_net_plugin, "libnccl-net.so");
+  }
+  if (!other && !plugin::holds(lookup, "NCCL_ENV_PLUGIN", "none")) {
+    other = other_plugin(lookup, "NCCL_ENV_PLUGIN", site.has_env_plugin, "libnccl-env.so");
+  }
+  return other;
+}
+
+void add_profiler(const Lookup& lookup, const NcclSite& site, NcclChoice& choice) {
+  if (std::optional<std::string> reason = reason_not_to_trace(lookup, site)) {
+    choice.summary += text("; NCCL's profiler is left as it is ({}; NCCL_PROFILER_PLUGIN=sennit overrides)", *reason);
+    return;
+  }
+  choice.traces = true;
+  if (value_of(lookup, "NCCL_PROFILER_PLUGIN").empty()) choice.defaults["NCCL_PROFILER_PLUGIN"] = plugin::kName;
+  choice.summary += "; NCCL's collectives are traced";
+}
+
+}  // namespace
+
+NcclChoice choose_for_nccl(const NcclRequest& request, const Variables& variables, const NcclSite& site) {
+  Variables seen = variables;
+  seen.insert(site.from_files.begin(), site.from_files.end());
+  NcclChoice choice = choose_net(request, seen, site);
+  if (!request.settings.trace.empty()) add_profiler(lookup_in(seen), site, choice);
   return choice;
 }
 

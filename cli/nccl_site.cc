@@ -56,6 +56,7 @@ NcclSite survey_nccl_site(const Variables& variables) {
   site.has_net_plugin = loader_finds("libnccl-net.so");
   site.has_tuner_plugin = loader_finds("libnccl-tuner.so");
   site.has_env_plugin = loader_finds("libnccl-env.so");
+  site.has_profiler_plugin = loader_finds("libnccl-profiler.so");
   return site;
 }
 

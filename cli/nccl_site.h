@@ -13,6 +13,7 @@ struct NcclSite {
   bool has_net_plugin = false;
   bool has_tuner_plugin = false;
   bool has_env_plugin = false;
+  bool has_profiler_plugin = false;
 };
 
 // What the user's and the system's nccl.conf set.

@@ -66,10 +66,10 @@ std::string prepare_nccl(const RunOptions& options, const Settings& settings, Va
                       .reaches_other_hosts = starts_ranks_on_other_hosts(options.command),
                       .settings = settings};
   NcclChoice choice = choose_for_nccl(request, variables, survey_nccl_site(variables));
-  if (!choice.uses_sennit) return choice.summary;
+  if (!choice.uses_sennit && !choice.traces) return choice.summary;
 
   put_first(variables, "LD_LIBRARY_PATH", library_file().parent_path().string());
-  if (options.no_collnet) variables["NCCL_COLLNET_ENABLE"] = "0";
+  if (choice.uses_sennit && options.no_collnet) variables["NCCL_COLLNET_ENABLE"] = "0";
   for (const auto& [name, value] : choice.defaults) {
     variables[name] = value;
     append_listed(variables[kSupplied], text("{}={}", name, value), ",");

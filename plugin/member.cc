@@ -4,6 +4,8 @@
 #include <climits>
 
 #include "collectives/device/gpu.h"
+#include "plugin/entry.h"
+#include "plugin/profiler.h"
 
 namespace sennit::plugin {
 namespace {
@@ -105,6 +107,8 @@ Request* Member::post(Operand input, size_t input_bytes, Operand output, size_t 
     call_.device = std::make_shared<device::Access>(
         device::Access{nullptr, memory_of(input, input_bytes), memory_of(output, output_bytes)});
   }
+  slot.collective = call_.shape.collective;
+  if (Profiler::running() != nullptr) slot.posted = Clock::now();
   // Whatever the outcome, the call must not keep a registration alive.
   try {
     slot.operation = group_->post(call_);
@@ -136,7 +140,18 @@ std::optional<size_t> Member::Slot::test() {
   if (!done) return std::nullopt;
   operation = nullptr;
   member->free_.push_back(this);
-  return std::max(input.size, output.size);
+  size_t bytes = std::max(input.size, output.size);
+  if (posted) guarded("the trace", [&] { member->trace(*this, bytes); });
+  return bytes;
+}
+
+// NCCL tells the profiler when a CollNet transfer starts, but never when it ends.
+void Member::trace(const Slot& finished, size_t bytes) {
+  Profiler* profiler = Profiler::running();
+  if (profiler == nullptr || !finished.posted) return;
+  Timeline& timeline = profiler->timeline();
+  if (!row_) row_ = timeline.add_row(text("CollNet: head {} of {}", group_->rank(), group_->size()), "collnet");
+  timeline.span(*row_, name_of(finished.collective), *finished.posted, text(R"("bytes":{})", bytes));
 }
 
 // NCCL registers its staging area many times and frees it after the first deregistration, so the handle is no guide.

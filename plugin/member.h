@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "plugin/comm.h"
+#include "plugin/trace/timeline.h"
 
 namespace sennit::plugin {
 
@@ -65,13 +66,16 @@ class Member final : public Comm {
     std::optional<Error> failure;
     Region input;
     Region output;
+    Collective collective = {};
+    std::optional<Time> posted;  // only under SENNIT_TRACE
 
     std::optional<size_t> test() override;
   };
 
-  // Both need `mutex_`.
+  // These need `mutex_`.
   Shape& begin_call(Collective collective, DataType type, ReduceOp op);
   Request* post(Operand input, size_t input_bytes, Operand output, size_t output_bytes);
+  void trace(const Slot& finished, size_t bytes);
 
   net::Endpoint& endpoint() const override { return endpoint_; }
   void require_usable(const void* data) const override;
@@ -85,6 +89,7 @@ class Member final : public Comm {
   Call call_;  // reused, so that its shares are allocated once
   std::deque<Slot> slots_;
   std::vector<Slot*> free_;
+  std::optional<Row> row_;
 };
 
 }  // namespace sennit::plugin

@@ -134,6 +134,45 @@ def test_another_tuner_stays_and_then_collnet_is_not_turned_on(vendor_plugin, tm
     assert "but not its tuner (libnccl-tuner.so is installed)" in seen.said
 
 
+TRACE = {"SENNIT_TRACE": "trace.json"}
+PROFILER = "NCCL_PROFILER_PLUGIN"
+
+
+def test_the_profiler_is_named_only_for_a_trace():
+    assert PROFILER not in Seen().all
+    assert PROFILER not in Seen("--no-plugin", variables=TRACE).all
+    assert PROFILER not in Seen("--no-plugin", variables=TRACE, under=[SENNIT, "run", "--"]).all
+    seen = Seen(variables=TRACE)
+    assert (seen.nccl, seen.all[PROFILER]) == (EVERYTHING, "sennit")
+    assert "CollNet; NCCL's collectives are traced; PyTorch" in seen.said
+
+
+def test_a_job_that_keeps_nccls_transport_is_traced_too():
+    seen = Seen("--no-collnet", variables=TRACE | FAKE_VERBS)
+    assert (seen.nccl, seen.all[PROFILER]) == ({}, "sennit")
+    assert seen.all["LD_LIBRARY_PATH"].startswith(f"{LIB}:")
+
+
+@pytest.mark.parametrize("kind", ["profiler", "net", "env"])
+def test_a_plugin_that_may_bring_a_profiler_is_displaced_only_on_request(kind, vendor_plugin, tmp_path):
+    variable = f"NCCL_{kind.upper()}_PLUGIN"
+    shutil.copy(vendor_plugin, tmp_path / f"libnccl-{kind}.so")
+    (tmp_path / "nccl.conf").write_text(f"{variable}=vendor\n")
+    for given, reason in [
+        ({variable: "vendor"}, f"{variable}=vendor"),
+        ({"NCCL_CONF_FILE": str(tmp_path / "nccl.conf")}, f"{variable}=vendor"),
+        ({"LD_LIBRARY_PATH": str(tmp_path)}, f"libnccl-{kind}.so is installed"),
+    ]:
+        seen = Seen(variables=TRACE | given)
+        assert seen.all.get(PROFILER) == given.get(PROFILER)
+        assert f"NCCL's profiler is left as it is ({reason}; {PROFILER}=sennit overrides)" in seen.said
+        asked = Seen(variables=TRACE | given | {PROFILER: "sennit"})
+        assert "are traced" in asked.said and asked.all["LD_LIBRARY_PATH"].startswith(LIB)
+
+    switched_off = Seen(variables=TRACE | {variable: "none"})
+    assert switched_off.all[PROFILER] == ("none" if kind == "profiler" else "sennit")
+
+
 def test_the_users_own_values_stay(tmp_path):
     given = {"NCCL_COLLNET_ENABLE": "0", "NCCL_NET_PLUGIN": f"{LIB}/libnccl-net-sennit.so"}
     seen = Seen(variables=given)

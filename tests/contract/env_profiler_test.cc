@@ -3,6 +3,7 @@
 #include "tests/contract/rig/buffer.h"
 #include "tests/contract/rig/logger.h"
 #include "tests/contract/rig/suites.h"
+#include "tests/support/temporary_folder.h"
 
 namespace contract {
 namespace {
@@ -76,7 +77,7 @@ void* start_profiler(const Table& table, const char* name) {
                                  : table.call(1, &context, id, &mask, name, nodes, ranks, rank, &logger),
             kSuccess);
   EXPECT_NE(context, kStalePointer);
-  EXPECT_EQ(mask & ~0xfff, 0);
+  EXPECT_EQ(mask & ~(table.version() < 6 ? 0xfff : 0x7fff), 0);
   return context;
 }
 
@@ -97,7 +98,7 @@ void play_event(const Table& table, void* context, uint64_t type) {
 }
 
 TEST_P(Profiler, Case46_SurvivesUnknownEventsNullHandlesAndThreads) {
-  run_alone([] {
+  auto body = [] {
     Library library(library_path("libnccl-profiler-sennit.so"));
     Table table(library, "ncclProfiler", version());
     for (const char* name : {"%s%n%s", static_cast<const char*>(nullptr)}) {
@@ -109,7 +110,10 @@ TEST_P(Profiler, Case46_SurvivesUnknownEventsNullHandlesAndThreads) {
       });
       EXPECT_EQ(table.call(5, context), kSuccess);
     }
-  });
+  };
+  sennit::test::TemporaryFolder folder;
+  run_alone(body);
+  run_alone(body, Job().with("SENNIT_TRACE=" + folder / "trace.json"));
 }
 
 }  // namespace

@@ -3,11 +3,13 @@
 NCCL falls back in silence, so each test sets NCCL_NET or reads from NCCL's log which net it used.
 """
 
+import json
 import os
 import re
 import shutil
 import subprocess
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -182,6 +184,54 @@ def test_the_profiler_loads(nccl):
     run = nccl(COLLNET | {"NCCL_PROFILER_PLUGIN": "sennit"}, "1M")
     assert run.algorithms == [CHAIN]
     assert re.search(r"PROFILER/Plugin: Loaded sennit", run.log)
+
+
+RUNS = 6 if FULL else 2  # of each size
+
+
+def rows_of(trace: Path, category: str) -> list[list[dict]]:
+    rows: dict[tuple[int, int], list[dict]] = {}
+    for event in json.loads(trace.read_text()):
+        if event.get("cat") == category:
+            rows.setdefault((event["pid"], event["tid"]), []).append(event)
+    for row in rows.values():
+        assert all(one["ts"] + one.get("dur", 0) <= after["ts"] for one, after in pairwise(row))
+    return list(rows.values())
+
+
+def test_the_trace_shows_each_collective_with_the_algorithm_that_ran(nccl, tmp_path):
+    trace = tmp_path / "trace.json"
+    run = nccl(COLLNET | {"SENNIT_TRACE": str(trace)}, "--ranks 3 --comms 2 4 1M")
+    assert run.algorithms[1] == CHAIN
+    small, large = (f"AllReduce {name.upper().replace('COLLNET', 'COLLNET_')}" for name in run.algorithms)
+
+    def shown(category):
+        rows = rows_of(trace, category)
+        return [[(event["name"], event["args"]["sequence"], event["args"]["bytes"]) for event in row] for row in rows]
+
+    launches = [(small, number, 4) if number < RUNS else (large, number, 1 << 20) for number in range(2 * RUNS)]
+    assert shown("nccl_launch") == [launches] * 6
+    assert [set(row) for row in shown("nccl_network")] == [set(launches[:RUNS])] * 6
+    carried = [sum(call["args"]["bytes"] for call in row) for row in rows_of(trace, "collnet")]
+    assert carried == [RUNS << 20] * 6
+
+
+def test_sennit_run_traces_a_job_on_nccls_own_net(nccl, tmp_path):
+    trace = tmp_path / "trace.json"
+    variables = {"LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", ""), "NCCL_NET": "Socket", "NCCL_PROTO": "Simple"}
+    under = (BUILD / "bin/sennit", "run", "--")
+    run = nccl(variables | {"SENNIT_TRACE": str(trace)}, "--op reducescatter --type half 1M", under=under)
+    assert run.algorithms == ["Ring/Simple"]
+    assert run.nets == {"Socket"}
+    for category in ("nccl_launch", "nccl_network"):
+        shown = [{(event["name"], event["args"]["bytes"]) for event in row} for row in rows_of(trace, category)]
+        assert shown == [{("ReduceScatter RING/SIMPLE", 1 << 19)}] * 2
+
+
+def test_a_trace_that_cannot_be_written_is_named_once_and_the_job_goes_on(nccl, tmp_path):
+    run = nccl(NET | {"SENNIT_TRACE": f"{tmp_path}/missing/trace"}, "--comms 2 4")
+    assert run.algorithms
+    assert run.log.count("gets no further events from NCCL: cannot open it: No such file") == 2
 
 
 @pytest.mark.parametrize("ranks", RANKS)

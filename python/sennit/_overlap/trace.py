@@ -6,6 +6,7 @@ import functools
 import json
 import math
 import os
+import stat
 import time
 from collections.abc import Iterator
 from typing import Any, TypeVar
@@ -23,8 +24,10 @@ ROWS = {
 ROW_NUMBERS = {row: number for number, row in enumerate(dict.fromkeys(ROWS.values()))}
 
 # Two bytes of the file serve as locks: every writer shares the first, and the one that is writing holds the second.
+# plugin/trace/file.cc follows the same rules.
 IN_USE, WRITING = 0, 1
 ENDING = b"\n]\n"
+PATIENCE = 5  # seconds, for another writer
 
 Label = TypeVar("Label")
 
@@ -44,7 +47,10 @@ def without_queueing(transfers: list[tuple[float, float, Label]]) -> Iterator[tu
 
 
 class Trace:
-    """The file is whole JSON after every `write`, so a job that is killed leaves a usable one."""
+    """The file is whole JSON after every `write`, so a job that is killed leaves a usable one.
+
+    Trouble with the file ends the trace with a warning, and the job goes on.
+    """
 
     def __init__(self, path: str, rank: int) -> None:
         self._path = path
@@ -53,17 +59,43 @@ class Trace:
         self._events = [self._label("process_name", 0, f"rank {rank}")]
         self._events += [self._label("thread_name", number, row) for row, number in ROW_NUMBERS.items()]
         self._broken = False
-        try:
-            self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-            fcntl.lockf(self._file, fcntl.LOCK_EX, 1, WRITING)
-            with contextlib.suppress(BlockingIOError, PermissionError):  # another rank has begun the file
-                fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, IN_USE)
-                os.ftruncate(self._file, 0)
-            fcntl.lockf(self._file, fcntl.LOCK_SH, 1, IN_USE)
-            fcntl.lockf(self._file, fcntl.LOCK_UN, 1, WRITING)
-        except OSError as error:
-            raise OSError(f"SENNIT_TRACE={path!r} cannot be written: {error.strerror}; name another file") from None
+        with self._ending_on_error():
+            self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOCTTY | os.O_NONBLOCK, 0o666)
+            if not stat.S_ISREG(os.fstat(self._file).st_mode):
+                raise OSError("it is not a regular file")
+            with self._turn():
+                if self._try_lock(IN_USE):  # or another rank has begun the file
+                    os.ftruncate(self._file, 0)
+                fcntl.lockf(self._file, fcntl.LOCK_SH | fcntl.LOCK_NB, 1, IN_USE)
         self.write()
+
+    @contextlib.contextmanager
+    def _ending_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._broken = True
+            cause = error.strerror or error
+            _settings.log("warn", f"SENNIT_TRACE={self._path!r} ends here: {cause}; name another file")
+
+    def _try_lock(self, byte: int) -> bool:
+        try:
+            fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
+        except (BlockingIOError, PermissionError):
+            return False
+        return True
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        deadline = time.monotonic() + PATIENCE
+        while not self._try_lock(WRITING):
+            if time.monotonic() > deadline:
+                raise OSError(f"another writer has held it for {PATIENCE} s")
+            time.sleep(0.0005)
+        try:
+            yield
+        finally:
+            fcntl.lockf(self._file, fcntl.LOCK_UN, 1, WRITING)
 
     def _label(self, what: str, row: int, name: str) -> dict[str, Any]:
         return {"ph": "M", "name": what, "pid": self._rank, "tid": row, "args": {"name": name}}
@@ -84,23 +116,25 @@ class Trace:
         )
 
     def write(self) -> None:
-        """A full disk ends the trace, not the job."""
         events, self._events = self._events, []
         if not events or self._broken:
             return
         text = ",\n".join(map(json.dumps, events)).encode() + ENDING
-        fcntl.lockf(self._file, fcntl.LOCK_EX, 1, WRITING)
-        try:
+        with self._ending_on_error(), self._turn():
             size = os.fstat(self._file).st_size
-            text, offset = (b",\n" + text, size - len(ENDING)) if size else (b"[\n" + text, 0)
-            while text:
-                written = os.pwrite(self._file, text, offset)
-                text, offset = text[written:], offset + written
-        except OSError as error:
-            self._broken = True
-            _settings.log("warn", f"SENNIT_TRACE={self._path!r} ends here: {error.strerror}")
-        finally:
-            fcntl.lockf(self._file, fcntl.LOCK_UN, 1, WRITING)
+            offset = max(size - len(ENDING), 0)
+            try:
+                self._write_at((b",\n" if offset else b"[\n") + text, offset)
+            except OSError:
+                os.ftruncate(self._file, size)
+                if offset:
+                    self._write_at(ENDING, offset)
+                raise
+
+    def _write_at(self, text: bytes, offset: int) -> None:
+        while text:
+            written = os.pwrite(self._file, text, offset)
+            text, offset = text[written:], offset + written
 
 
 @functools.cache

@@ -162,10 +162,12 @@ def test_the_trace_is_json_whatever_the_names(backend, tmp_path):
         assert any(ODD_NAME in span["name"] for span in own if span["cat"] in transfers)
 
 
-@pytest.mark.parametrize(("name", "value"), [("SENNIT_TRACE", "/proc/missing/trace"), ("SENNIT_PLAN", "fastest")])
-def test_a_bad_setting_is_named(name, value):
+@pytest.mark.parametrize(
+    ("name", "value", "status"), [("SENNIT_TRACE", "/proc/missing/trace", 0), ("SENNIT_PLAN", "fastest", 1)]
+)
+def test_a_bad_setting_is_named(name, value, status):
     for outcome in ranks.launch(play, 2, "plain", backend="gloo", env={name: value}, rate=SLOW):
-        assert outcome.status == 1 and re.search(f"{name}.*{value}", outcome.error), str(outcome)
+        assert outcome.status == status and re.search(f"{name}.*{value}", str(outcome)), str(outcome)
 
 
 def use_the_functions(rank, size):
