@@ -1,5 +1,6 @@
 #include "base/descriptor.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -32,12 +33,22 @@ Registry& registry() {
   return *instance;
 }
 
+// In a process that started with one of them closed, whatever it printed would go into a connection.
+int above_standard_streams(int number) {
+  if (number < 0 || number > STDERR_FILENO) return number;
+  int moved = fcntl(number, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  int saved = errno;
+  close(number);
+  errno = saved;
+  return moved;
+}
+
 }  // namespace
 
 Descriptor Descriptor::from(const std::function<int()>& open) {
   std::lock_guard lock(registry().mutex);
   Descriptor result;
-  result.number_ = open();
+  result.number_ = above_standard_streams(open());
   result.forks_ = forks;
   if (result) registry().open.insert(result.number_);
   return result;

@@ -3,6 +3,9 @@
 #include <pthread.h>
 
 #include <csignal>
+#include <system_error>
+
+#include "base/error.h"
 
 namespace sennit {
 namespace {
@@ -24,10 +27,17 @@ class SignalsBlocked {
 
 std::thread start_thread(const char* name, std::function<void()> body) {
   SignalsBlocked inherited_by_the_thread;
-  return std::thread([name, body = std::move(body)] {
-    pthread_setname_np(pthread_self(), name);
-    body();
-  });
+  try {
+    return std::thread([name, body = std::move(body)] {
+      pthread_setname_np(pthread_self(), name);
+      body();
+    });
+  } catch (const std::system_error& error) {
+    fail(Fault::kSystem,
+         "cannot start the thread '{}': {}; raise ulimit -u or the container's limit on processes, or leave room for "
+         "a stack of ulimit -s within ulimit -v",
+         name, error.code().message());
+  }
 }
 
 }  // namespace sennit

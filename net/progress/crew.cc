@@ -1,9 +1,9 @@
 #include "net/progress/crew.h"
 
 #include <algorithm>
-#include <system_error>
 
 #include "base/clock.h"
+#include "base/error.h"
 #include "base/log.h"
 #include "base/thread.h"
 #include "net/topology/topology.h"
@@ -52,9 +52,9 @@ void Crew::hire() {
     while (static_cast<int>(helpers_.size()) + 1 < threads_) {
       helpers_.push_back(start_thread("sennit-crew", [this] { serve(); }));
     }
-  } catch (const std::system_error& error) {
+  } catch (const Error& error) {
     threads_ = static_cast<int>(helpers_.size()) + 1;
-    log(LogLevel::kWarn, "cannot start another thread ({}); {} will move the TCP streams", error.what(), threads_);
+    log(LogLevel::kWarn, "only {} threads will move the TCP streams: {}", threads_, error.what());
   }
 }
 

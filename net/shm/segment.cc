@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "base/error.h"
@@ -14,6 +15,11 @@ constexpr int kSeals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
 }  // namespace
 
 Descriptor Segment::create(size_t bytes) {
+  // The limit holds for files in memory too, and the kernel enforces it with a signal that ends the process.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < bytes) {
+    fail(Fault::kSystem, "it needs a file of {} bytes, and the limit is {}; raise it with ulimit -f", bytes,
+         limit.rlim_cur);
+  }
   Descriptor file = Descriptor::from([] { return memfd_create("sennit", MFD_CLOEXEC | MFD_ALLOW_SEALING); });
   if (!file) fail_system("create shared memory");
   // In pieces, because a signal undoes the whole call, and a timer could do so for ever.

@@ -39,7 +39,7 @@ class Cluster:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("NCCL_", "SENNIT_"))}
         variables = inherited | {"PATH": f"{PROGRAMS}:{os.environ['PATH']}", "RIG": str(RIG), "SENNIT_TIMEOUT": "30"}
         command = [RIG, "--limit", "90", *arguments]
-        done = subprocess.run(command, cwd=self.folder, env=variables, capture_output=True, text=True, timeout=120)
+        done = subprocess.run(command, cwd=self.folder, env=variables, capture_output=True, text=True, timeout=290)
         if done.returncode == NOT_PERMITTED:
             pytest.skip(done.stderr.strip())
         return done

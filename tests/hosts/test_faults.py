@@ -4,6 +4,7 @@ import os
 import re
 
 import pytest
+from obstacles import firewall
 
 FULL = "TEST_FULL" in os.environ
 
@@ -11,15 +12,6 @@ SMALL = "all_reduce_perf -b 64K -e 64K -n 2"
 # On SLOW_LINKS this lasts over a second, so a fault can strike in its midst. Every operation of -c is checked.
 LONG = "all_reduce_perf -b 1M -e 1M -n 1 -c 8"
 SLOW_LINKS = ("--rate", "100mbit")
-
-
-def firewall(verdict: str) -> str:
-    return f"""nft -f - <<< 'table inet wall {{
-        chain input {{
-            type filter hook input priority 0
-            tcp flags & (syn | ack) == syn tcp dport != {{ 29500, 31000-31001 }} {verdict}
-        }}
-    }}'"""
 
 
 def test_a_port_range_gets_through_a_firewall(cluster):

@@ -1,5 +1,6 @@
 """Starts the perf programs and reads what they print."""
 
+import json
 import os
 import re
 import socket
@@ -140,3 +141,24 @@ def wait_until(condition: Callable[[], bool]) -> None:
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def launched(perf: Programs, *ranks: tuple[str, dict[str, object]]) -> list[subprocess.Popen[str]]:
+    """Starts a command with its variables for each rank, as a launcher would."""
+    job = {"WORLD_SIZE": len(ranks), "SENNIT_RENDEZVOUS": f"127.0.0.1:{perf.reserve_port()}"}
+    return [perf.start(command, RANK=rank, **job, **variables) for rank, (command, variables) in enumerate(ranks)]
+
+
+def pids_once_running(perf: Programs) -> list[int]:
+    """From the JSON file, when it holds a row."""
+    report = {}
+
+    def has_row() -> bool:
+        try:
+            report.update(json.loads((perf.folder / "r.json").read_text()))
+        except (FileNotFoundError, json.JSONDecodeError):
+            return False
+        return bool(report.get("results"))
+
+    wait_until(has_row)
+    return [device["pid"] for device in report["config"]["devices"]]

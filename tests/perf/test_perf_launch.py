@@ -9,31 +9,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from perf_runs import BUILD, DEADLINE, ROOT, VIAS, Programs, Run, finish, wait_until, watched_plugin
+from perf_runs import BUILD, DEADLINE, ROOT, VIAS, Run, finish, launched, pids_once_running, wait_until, watched_plugin
 
 SMALL = "-b 4K -e 4K -n 2"
 ENDLESS = "-b 1M -e 1M -N 0 -J r.json"
-
-
-def launched(perf: Programs, *ranks: tuple[str, dict[str, object]]) -> list[subprocess.Popen[str]]:
-    """Starts a command with its variables for each rank, as a launcher would."""
-    job = {"WORLD_SIZE": len(ranks), "SENNIT_RENDEZVOUS": f"127.0.0.1:{perf.reserve_port()}"}
-    return [perf.start(command, RANK=rank, **job, **variables) for rank, (command, variables) in enumerate(ranks)]
-
-
-def pids_once_running(perf: Programs) -> list[int]:
-    """From the JSON file, when it holds a row."""
-    report = {}
-
-    def has_row() -> bool:
-        try:
-            report.update(json.loads((perf.folder / "r.json").read_text()))
-        except (FileNotFoundError, json.JSONDecodeError):
-            return False
-        return bool(report.get("results"))
-
-    wait_until(has_row)
-    return [device["pid"] for device in report["config"]["devices"]]
 
 
 def alive(pid: int) -> bool:

@@ -16,21 +16,12 @@ import pytest
 import ranks
 import torch
 import torch.distributed as dist
+from in_a_rank import store, total, wait_until
 
 from sennit import _backend
 
 LARGE = 2_000_003
 BRIEF = timedelta(seconds=0.3)
-
-
-def store():
-    return dist.distributed_c10d._get_default_store()
-
-
-def total(value, group=None):
-    tensor = torch.tensor(value)
-    dist.all_reduce(tensor, group=group)
-    return tensor.item()
 
 
 def engine_threads():
@@ -39,13 +30,6 @@ def engine_threads():
         with contextlib.suppress(OSError):  # it has just ended
             names.append(Path("/proc/self/task", task, "comm").read_text())
     return names.count("sennit\n")
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline, "it never came true"
-        time.sleep(0.01)
 
 
 def sub_groups(rank, size):

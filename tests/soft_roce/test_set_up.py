@@ -2,6 +2,9 @@
 
 import os
 import re
+import shlex
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -92,6 +95,43 @@ def test_eight_mib_of_locked_memory_carry_larger_buffers(guest, transport, ranks
     case = guest.run(f"{guest.SLOW_TCP} SENNIT_TRANSPORT={transport} {broadcast}")
     case.expect_right_results()
     case.expect_verbs_carried(27 * MIB)
+
+
+# The right GID has another index on each side, the MTUs differ, and a second pair of ports is down.
+OBSTACLES = """
+    ip -4 address flush dev ve0
+    for address in 169.254.3.3/16 192.168.9.9/24 10.77.0.1/24; do ip address add $address dev ve0; done
+    ip link set ve1 mtu 9000
+    ip link set ve2 down
+"""
+PAST_THE_OBSTACLES = r"rxe0:1 GID 3 .*MTU 1024", r"rxe1:1 GID 1 .*MTU 1024"
+TABLES = pytest.mark.parametrize("via", ["ring"] + FULL * ["collnet"])
+
+
+@TABLES
+def test_the_plugins_tables_find_their_way_too(guest, via):
+    case = passes(guest, f"{OBSTACLES} ranks 2 {ALL_REDUCE} --via {via}", pairs=2)
+    expect_rails(case, *PAST_THE_OBSTACLES)
+
+
+@TABLES
+def test_the_plugins_tables_fall_back_on_tcp_too(guest, via):
+    case = guest.run(limited(64, "1", f"{ALL_REDUCE} --via {via}"))
+    case.expect_right_results()
+    assert case.counter("lo", "tx_bytes") > 4 * MIB > 100 * case.verbs_bytes
+    assert re.search(LIMIT_AND_CURE, case.ranks[1].output), str(case)
+
+
+@pytest.mark.skipif(not FULL, reason="PyTorch takes minutes to start in the guest, so it runs only in make test-full")
+@pytest.mark.timeout(1500)
+def test_the_backend_trains_with_forked_workers_and_falls_back_on_tcp(guest):
+    job = shlex.join([sys.executable, str(Path(__file__).with_name("backend_job.py"))])
+    script = f"{OBSTACLES} SENNIT_LOG=info OMP_NUM_THREADS=1 {job} || {{ tail train? add?; false; }}"
+    case = guest.run(script, pairs=2, limit=1200)
+    assert case.verbs_bytes > 4 * MIB
+    for rank, pattern in enumerate(PAST_THE_OBSTACLES):
+        assert re.search(pattern, case.read(f"train{rank}"))
+    assert re.search(LIMIT_AND_CURE, case.read("add1"))
 
 
 @pytest.mark.parametrize("ranks", ["01", "1"])
