@@ -7,6 +7,7 @@ VENV = $(BUILD)/venv
 VENV_PYTHON = $(VENV)/bin/python
 SUBMAKE_FLAGS := --no-print-directory
 
-.PHONY: deps-build deps-cuda deps-test deps-bench deps-lint deps-torch deps-training
-deps-build deps-cuda deps-test deps-bench deps-lint deps-torch deps-training: deps-%:
+DEPS := $(addprefix deps-,build cuda test bench lint torch training wheel)
+.PHONY: $(DEPS)
+$(DEPS): deps-%:
 	@BUILD=$(BUILD) tools/install-deps $*

@@ -1,7 +1,7 @@
 # make lint               clang-format on C, C++ and CUDA; clang-tidy on C and C++; ruff on Python, and mypy outside tests/
 # make lint FILES='A B'   the same on some files; clang-tidy sees a header through the sources that include it
 SOURCE_FOLDERS = $(filter-out build%/ shared/ $(BUILD)/,$(wildcard */))
-FILES = $(sort $(shell find $(SOURCE_FOLDERS) -type f -not -path '*/__pycache__/*'))
+FILES = $(sort setup.py $(shell find $(SOURCE_FOLDERS) -type f -not -path '*/__pycache__/*'))
 
 LINT_C = $(filter %.c %.cc %.cu %.cuh %.h,$(FILES))
 LINT_PYTHON = $(sort $(filter %.py,$(FILES)) $(shell grep -lIE '^.!/usr/bin/env python3$$' $(FILES) </dev/null))

@@ -15,7 +15,7 @@ namespace sennit::cli {
 template <class Function>
 Function* Job::find(const char* name) const {
   void* function = dlsym(library_, name);
-  if (function == nullptr) fail(Fault::kSystem, "sennit's library lacks {}; run make", name);
+  if (function == nullptr) fail(Fault::kSystem, "sennit's library lacks {}; build or install it again", name);
   return reinterpret_cast<Function*>(function);
 }
 
@@ -24,7 +24,7 @@ void Job::check(sennit_status status) const {
 }
 
 Job::Job() : library_(dlopen(library_file().c_str(), RTLD_NOW | RTLD_LOCAL)) {
-  if (library_ == nullptr) fail(Fault::kSystem, "cannot load sennit's library: {}; run make", dlerror());
+  if (library_ == nullptr) fail(Fault::kSystem, "cannot load sennit's library: {}; build or install it again", dlerror());
   // Hosts whose RDMA is broken must still be heard.
   setenv("SENNIT_TRANSPORT", "tcp", 1);
   sennit_group* group = nullptr;

@@ -26,7 +26,8 @@ namespace {
 OwnedModule load_module(Context context) {
   if (!has_kernels()) {
     fail(Fault::kSystem,
-         "this sennit was built without nvcc, so it has no CUDA kernels. Run `make deps-cuda`, then `make`");
+         "this sennit was built without nvcc, so it has no CUDA kernels. Run `make deps-cuda` in its checkout, then "
+         "build or install it again");
   }
   const ContextScope scope(context);
   Module module = nullptr;

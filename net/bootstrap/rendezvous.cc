@@ -1,6 +1,7 @@
 #include "net/bootstrap/rendezvous.h"
 
 #include <netinet/in.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -27,7 +28,7 @@ uint64_t caller_id() {
     std::random_device source;
     return std::uniform_int_distribution<uint64_t>()(source);
   }();
-  return kSalt + gettid();
+  return kSalt + syscall(SYS_gettid);  // glibc 2.28 has no gettid
 }
 
 void check(const Launch& launch, size_t bytes) {

@@ -18,6 +18,9 @@
 namespace sennit::net::verbs {
 namespace {
 
+// UFFD_USER_MODE_ONLY, which the headers of kernels before 5.11 lack.
+constexpr int kUserModeOnly = 1;
+
 bool start_watching(const Descriptor& events, PageRange range) {
   uffdio_register request{
       .range = {range.begin, range.end - range.begin}, .mode = UFFDIO_REGISTER_MODE_WP, .ioctls = 0};
@@ -38,7 +41,7 @@ bool works(const Descriptor& events) {
 
 Descriptor open_events() {
   // From Linux 5.11 this flag makes a privilege unnecessary. Earlier kernels reject it.
-  for (int flags : {UFFD_USER_MODE_ONLY, 0}) {
+  for (int flags : {kUserModeOnly, 0}) {
     Descriptor events =
         Descriptor::from([&] { return static_cast<int>(syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | flags)); });
     uffdio_api request{.api = UFFD_API,

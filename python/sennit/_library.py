@@ -6,6 +6,12 @@ import os
 from pathlib import Path
 
 _NAME = "libnccl-net-sennit.so"
+_PACKAGE = Path(__file__).resolve().parent
+
+
+def is_installed() -> bool:
+    """An installed package holds bin/ and lib/. That of a checkout uses the build folder's."""
+    return (_PACKAGE / "lib").is_dir()
 
 
 @functools.cache
@@ -13,14 +19,16 @@ def path() -> Path:
     """Raises ImportError, with the cure, if the library is not built."""
     if given := os.environ.get("_SENNIT_LIBRARY"):  # by `sennit run`, so that Python loads the file that NCCL does
         return Path(given)
-    checkout = Path(__file__).resolve().parents[2]
+    if is_installed():
+        return _PACKAGE / "lib" / _NAME
+    checkout = _PACKAGE.parents[1]
     # BUILD is make's variable, but other projects use that name too.
     candidates = [checkout / build / "lib" / _NAME for build in (os.environ.get("BUILD"), "build") if build]
     for candidate in candidates:
         if candidate.is_file():
             return candidate.resolve()
     if not (checkout / "Makefile").is_file():
-        raise ImportError("sennit's Python package works only from its checkout; install it there with `make venv`")
+        raise ImportError(f"sennit's library {_PACKAGE / 'lib' / _NAME} is missing; install sennit again")
     raise ImportError(f"sennit's library {candidates[-1]} is missing; run make in {checkout}")
 
 
@@ -29,4 +37,4 @@ def load() -> ctypes.CDLL:
     try:
         return ctypes.CDLL(str(path()))
     except OSError as error:
-        raise ImportError(f"sennit's library cannot be loaded ({error}); build it again with make") from error
+        raise ImportError(f"sennit's library cannot be loaded ({error}); build or install sennit again") from error

@@ -55,7 +55,7 @@ def test_a_missing_library_is_reported_with_the_cure(tmp_path):
     for name in ("__init__.py", "_library.py"):
         (tmp_path / "python/sennit" / name).write_bytes((ROOT / "python/sennit" / name).read_bytes())
     load, variables = "from sennit import _library; _library.load()", {"PYTHONPATH": str(tmp_path / "python")}
-    assert "works only from its checkout" in python(load, BUILD="build", **variables).stderr
+    assert "is missing; install sennit again" in python(load, BUILD="build", **variables).stderr
     (tmp_path / "Makefile").touch()
     assert f"is missing; run make in {tmp_path}" in python(load, BUILD="build", **variables).stderr
 

@@ -242,6 +242,14 @@ def test_the_env_plugin_alone_turns_everything_on(nccl, ranks):
     assert run.nets == {"sennit"}
 
 
+def test_nccl_finds_the_tables_through_the_names_that_are_installed(nccl):
+    """There the env plugin and the tuner are not links, but empty libraries that need the real one."""
+    run = nccl(ENV_PLUGIN | {"NCCL_TUNER_PLUGIN": "sennit", "LD_LIBRARY_PATH": str(BUILD / "release/lib")}, "4 1M")
+    assert run.families[0] in ("Ring", "Tree")
+    assert run.algorithms[1] == CHAIN
+    assert run.nets == {"sennit"}
+
+
 @pytest.mark.parametrize("named", [{"NCCL_NET": "Socket"}, {"NCCL_NET_PLUGIN": "none"}])
 def test_the_env_plugin_leaves_a_named_net_alone(nccl, named):
     run = nccl(ENV_PLUGIN | named, "1M")
@@ -297,6 +305,17 @@ def test_sennit_run_is_all_that_a_program_needs(nccl, flags, collnet):
     run = nccl(variables, "1M", under=(BUILD / "bin/sennit", "run", *flags, "--"))
     assert run.nets == {"sennit"}
     assert (run.algorithms == [CHAIN]) == collnet
+
+
+def test_a_library_that_does_not_load_fails_the_job_under_sennit_run_but_not_by_itself(nccl, tmp_path):
+    for folder in ("bin", "lib"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "lib" / LIBRARY.name).write_text("not a library")
+    variables = {"LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
+    command = (shutil.copy(BUILD / "bin/sennit", tmp_path / "bin"), "run", "--no-backend", "--no-overlap", "--")
+    run = nccl(variables, "1K", under=command)
+    assert run.status != 0 and run.nets == set()
+    assert nccl(variables, "1K", under=(*command, "env", "--unset=NCCL_NET")).nets == {"Socket"}
 
 
 ON_RDMA_HOST = (str(ROOT / "tests/rig/with-rdma-port"),)

@@ -74,6 +74,7 @@ IMPORTS = {
     "_settings": {"_library"},
     "_native": {"_library", "_settings"},
     "_planner": {"_library"},
+    "_programs": {"_library"},
     "_backend": {"_library", "_settings", "_native"},
     "_entry_points": {"_backend"},
     "_overlap": {"_library", "_settings", "_native", "_planner", "_backend"},

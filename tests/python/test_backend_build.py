@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -92,3 +93,14 @@ def test_every_failure_names_its_cure(site):
     site.write("gone()", before="const char* gone();")
     (error,) = site.load()
     assert "Delete " in error and "-m sennit._native" in error and "undefined symbol" not in error
+
+
+def test_a_cxx_library_older_than_the_compilers_is_named(site):
+    """As under conda, whose Python brings its own."""
+    newer = site.folder / "newer.so"
+    (site.folder / "versions").write_text("GLIBCXX_99 { global: *; };")
+    link = ["c++", "-shared", "-fPIC", "-Wl,-soname,libstdc++.so.6,--version-script=versions", "-xc++", "-", "-o", newer]
+    subprocess.run(link, input='const char* novelty() { return ""; }', text=True, cwd=site.folder, check=True)
+    site.write("novelty()", before="const char* novelty();")
+    (error,) = site.load(CXX=f"c++ -Wl,--no-as-needed,{newer}")
+    assert "GLIBCXX_99" in error and "conda install" in error and "Delete " not in error

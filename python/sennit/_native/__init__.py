@@ -8,6 +8,7 @@ import contextlib
 import fcntl
 import importlib.util
 import os
+import re
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -38,7 +39,9 @@ def load(name: str) -> ModuleType:
 def _folders() -> list[Path]:
     """Where built extensions are kept, best first."""
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return [_library.path().parent / "extensions", Path(cache) / "sennit"]
+    # pip would leave them behind, and within the package they would keep an empty `sennit` importable.
+    own = _HERE.parents[1] / "sennit-extensions" if _library.is_installed() else _library.path().parent / "extensions"
+    return [own, Path(cache) / "sennit"]
 
 
 def _find(recipe: Recipe) -> Path | None:
@@ -85,6 +88,11 @@ def _import(recipe: Recipe, file: Path) -> ModuleType:
         module = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
     except ImportError as error:
+        if re.search("version .(GLIBCXX|CXXABI)_", str(error)):
+            raise ImportError(
+                f"{recipe.description} needs a newer C++ library than this Python loads ({error}). "
+                f"Upgrade that library; under conda, run `conda install -c conda-forge libstdcxx`"
+            ) from error
         raise ImportError(
             f"{recipe.description} does not fit this installation. Delete {file} and run `{recipe.rebuild_command}`; "
             f"if that does not help, build or install sennit afresh"

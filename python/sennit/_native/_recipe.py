@@ -20,7 +20,10 @@ _SHOWN_LINES = 30  # of the compiler's complaints
 
 class Recipe:
     def __init__(self, folder: Path) -> None:
-        import torch
+        try:
+            import torch
+        except ModuleNotFoundError as error:
+            raise ImportError(f"sennit's extensions need PyTorch ({error}); run `pip install torch`") from error
 
         self._folder = folder
         self._torch = Path(torch.__file__).parent
