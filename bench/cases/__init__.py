@@ -1,6 +1,6 @@
 """Every case, in the order of the report."""
 
-from bench.cases import kernels, link, memory, nccl, rails, soft_roce, sweeps, urgent, verbs_cost
+from bench.cases import counters, kernels, link, memory, nccl, rails, scale, soft_roce, sweeps, urgent, verbs_cost
 
-MODULES = (sweeps, link, rails, nccl, urgent, soft_roce, verbs_cost, kernels, memory)
+MODULES = (sweeps, link, rails, nccl, urgent, soft_roce, verbs_cost, kernels, memory, scale, counters)
 CASES = {case.name: case for module in MODULES for case in module.CASES}

@@ -1,4 +1,4 @@
-"""The ranks of bench/programs/rounds.cc, watched from outside."""
+"""The ranks of bench/programs/rounds.cc, or of a program that reports and stops as it does, watched from outside."""
 
 import json
 import os
@@ -37,6 +37,10 @@ class Job:
         ]
         os.close(reports)
         os.close(stop)
+
+    @property
+    def pids(self) -> list[int]:
+        return [process.pid for process in self._ranks]
 
     def wait_until(self, ready: Callable[[], bool], what: str) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "bench/programs/start_up.h"
 
 namespace sennit::bench {
 namespace {
@@ -92,12 +93,15 @@ float Contender::largest(Place place, float mine) {
 int run_sweep(int argc, char** argv, std::vector<Flag> flags, const Connect& connect) {
   std::vector<uint64_t> sizes;
   Effort effort;
+  bool start_up = false;
+  flags.push_back({"--start-up", "report what starting costs, up to one operation of each size", &start_up});
   flags.push_back({"--sizes", "bytes per operation", &sizes});
   flags.push_back({"--batches", "timed batches per size", &effort.batches});
   flags.push_back({"--batch-ms", "the least length of a batch", &effort.batch_ms});
   return run_program(argc, argv, flags, [&](Place place) {
     validate(sizes, effort);
     std::unique_ptr<Contender> contender = connect(place);
+    if (start_up) return report_start_up(place, *contender, sizes);
     Sweep sweep(place, *contender);
     for (uint64_t bytes : sizes) {
       double seconds = sweep.measure(bytes / sizeof(float), effort);

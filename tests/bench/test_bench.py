@@ -9,7 +9,7 @@ import pytest
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 from bench import figures, parsers, race, report, results
-from bench.cases import CASES, kernels, link, nccl, urgent
+from bench.cases import CASES, counters, kernels, link, nccl, scale, urgent
 from bench.figures import Figure, Verdict
 from bench.launch import Launcher
 from bench.parsers import Timing
@@ -70,6 +70,39 @@ def test_urgent_percentile_is_over_all_rounds(times, word):
     series = [Series(urgent.P99, 8, [5], pooled=times), Series(urgent.FILL, 8, [800]), Series(link.TCP, 8, [1000])]
     latency, fill = urgent.judge(series)
     assert (latency.word, fill.figure.value, fill.word) == (word, 80, "MISSED")
+
+
+def test_a_start_lasts_until_the_last_rank_is_ready_and_needs_every_rank():
+    output = "\n".join(json.dumps({"ready": 10 + n, "cpu_seconds": n, "sockets": n, "bytes": MIB}) for n in (3, 1))
+    found = scale.read(output, 2, launched=9)
+    assert [found[name] for name in (scale.START, scale.SOCKETS, scale.MOST_SOCKETS, scale.MEMORY)] == [4, 2, 3, 1]
+    with pytest.raises(FailedError, match="2 of 3 ranks"):
+        scale.read(output, 3, launched=9)
+
+
+@pytest.mark.parametrize(
+    ("quantity", "law"),
+    [(scale.SOCKETS, lambda n: n + 3), (scale.MEMORY, lambda n: 7), (scale.START, lambda n: n * (n + 5))],
+)
+def test_growth_is_extrapolated(quantity, law):
+    assert scale.project(quantity, [law(count) for count in scale.COUNTS]) == pytest.approx(law(1024))
+
+
+def test_an_extrapolation_does_not_fall():
+    assert scale.project(scale.CPU, [9, 8, 7, 6]) == 6
+
+
+@pytest.mark.parametrize(
+    ("cost", "control", "word"), [(0.9, -0.9, "met"), (1, 0, "MISSED"), (0, -1, "MISSED: too noisy to tell")]
+)
+def test_the_counters_pass_only_if_the_method_could_have_seen_their_cost(cost, control, word):
+    series = [
+        Series(f"{transport}, {name}", size, [value])
+        for transport in counters.TRANSPORTS
+        for size in counters.SIZES
+        for name, value in ((counters.COUNTED, cost), (counters.CONTROL, control))
+    ]
+    assert {verdict.word for verdict in counters.judge(series)} == {word}
 
 
 def test_bus_bandwidth():
