@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import re
 import subprocess
 import sys
 import sysconfig
@@ -131,6 +132,21 @@ def test_ranks_that_differ_agree_on_gloo_and_say_why_once(tmp_path):
     assert "not started with `sennit run`" in absent
     assert "on rank 2" in unable and "no-such-compiler" in unable
     assert warnings_in(second.stderr) == []
+
+
+@pytest.mark.parametrize(
+    ("flag", "name", "values"),
+    [("--no-overlap", "SENNIT_OVERLAP", ["cpu", "off"]), ("--verify=5", "SENNIT_VERIFY", ["0", "5"])],
+)
+def test_ranks_that_would_train_differently_stop_and_show_both_values(flag, name, values, tmp_path):
+    processes = [
+        start([SENNIT, "run", *flags, "--", sys.executable, JOB, "by_hand", tmp_path], {"RANK": str(rank)})
+        for rank, flags in enumerate([[], [flag]])
+    ]
+    ends = [finish(process) for process in processes]
+    assert [end.returncode for end in ends] == [1, 1]
+    (complaint,) = re.findall(rf"ValueError: {name} is (.*); set it alike", "".join(end.stderr for end in ends))
+    assert sorted(complaint.split(" but ")) == [f"{value} on rank {rank}" for rank, value in enumerate(values)]
 
 
 def test_gloos_variables_are_respected_and_a_backend_that_cannot_start_leaves_gloo(tmp_path):

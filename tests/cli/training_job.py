@@ -139,6 +139,11 @@ def fork(folder):
     torch.multiprocessing.start_processes(spawned_rank, args=(folder,), nprocs=2, start_method="fork")
 
 
+def by_hand(folder):
+    join(folder, "world", "gloo", size=2)
+    leave(folder, train())
+
+
 def unequal_ranks(folder):
     """Four ranks, of which rank 2 cannot have the backend and rank 3 is not under `sennit run`."""
     join(folder, "world", "gloo")

@@ -15,7 +15,7 @@ from torch._C import _distributed_c10d as c10d
 from torch.nn import Parameter
 from torch.nn.parallel.distributed import DistributedDataParallel, _find_tensors
 
-from sennit import _settings
+from sennit import _agreement, _settings
 from sennit._overlap import guards, ledger, optimizers, process
 from sennit._overlap.buffers import BufferRelay
 from sennit._overlap.channel import open_channel
@@ -198,6 +198,7 @@ def adopt(model: DistributedDataParallel, refusal: str | None = None) -> None:
         journal.declined = refusal is not None
         journal.leave_to_ddp(cause)
     else:
+        _agreement.require_alike(model.process_group, "SENNIT_VERIFY", str(settings.verify), settings.verify)
         with torch.enable_grad():
             model.reducer = model.logger = StandIn(model, journal, settings)  # type: ignore[assignment]
 

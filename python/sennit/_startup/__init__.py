@@ -10,5 +10,4 @@ def start() -> None:
     _entry_points.register_on_demand()  # this Python may not have sennit installed, and so no entry points
     if settings.serve_gloo:
         _gloo.serve_new_groups()
-    if settings.overlap != "off":
-        _models.adopt_from_the_first()
+    _models.watch_new_models(settings.overlap)

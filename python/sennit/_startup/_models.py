@@ -9,10 +9,11 @@ from typing import Any
 
 from torch.nn.parallel import DistributedDataParallel
 
-from sennit import _settings
+from sennit import _agreement, _settings
 
 
-def adopt_from_the_first() -> None:
+def watch_new_models(overlap: str) -> None:
+    """`overlap` is the value of SENNIT_OVERLAP. Even where it is off, it is compared with the other ranks'."""
     model_class: Any = DistributedDataParallel
     plain: Callable[..., None] = model_class.__init__
 
@@ -34,6 +35,8 @@ def adopt_from_the_first() -> None:
 
     @functools.wraps(plain)
     def construct(self: DistributedDataParallel, *arguments: Any, **named: Any) -> None:
-        adopting()(self, *arguments, **named)
+        (plain if overlap == "off" else adopting())(self, *arguments, **named)
+        covered = overlap == "on" or (overlap == "cpu" and self.device.type == "cpu")
+        _agreement.require_alike(self.process_group, "SENNIT_OVERLAP", overlap, covered)
 
     model_class.__init__ = construct
