@@ -31,10 +31,16 @@ bool starts_ranks_on_other_hosts(const std::vector<std::string>& command) {
   constexpr std::array<std::string_view, 12> kLaunchers = {"srun",    "sbatch",    "salloc",     "mpirun",
                                                            "mpiexec", "orterun",   "prterun",    "jsrun",
                                                            "aprun",   "deepspeed", "horovodrun", "qsub"};
-  // Any word counts, so that `time srun ...` does.
-  return std::ranges::any_of(command, [&](const std::string& word) {
-    return std::ranges::find(kLaunchers, std::filesystem::path(word).stem().string()) != kLaunchers.end();
-  });
+  // Not only the first word counts, so that `time srun ...` does. A script's arguments and a flag's value do not.
+  bool is_value = false;
+  for (const std::string& word : command) {
+    std::string name = std::filesystem::path(word).filename().string();
+    if (name == "torchrun" || name.starts_with("python") || name.ends_with(".py")) return false;
+    if (name.starts_with("mpi")) name = name.substr(0, name.find('.'));  // as in mpirun.openmpi
+    if (!is_value && std::ranges::find(kLaunchers, name) != kLaunchers.end()) return true;
+    is_value = word.size() > 2 && word.starts_with("--") && word.find('=') == std::string::npos;
+  }
+  return false;
 }
 
 // An outer `sennit run` may have had other flags or another host, and what it chose is not the user's word.

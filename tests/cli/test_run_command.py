@@ -192,6 +192,14 @@ def test_sennit_is_not_demanded_where_another_net_may_be_meant():
         assert "NCCL_NET" not in planned
 
 
+@pytest.mark.parametrize(
+    "command", ["torchrun train.py deepspeed", "./train --strategy deepspeed", "./train srun.yaml", "python3 -m a srun"]
+)
+def test_a_launchers_name_among_the_arguments_is_no_launcher(command):
+    planned = json.loads(succeeded(sennit_run("--dry-run", "--json", "--", *command.split())).stdout)["set"]
+    assert planned["NCCL_NET"] == "sennit"
+
+
 @pytest.mark.parametrize("flags", [(), ("--verbs",)])
 def test_a_host_with_rdma_that_sennit_cannot_use_keeps_it(flags):
     seen = Seen(*flags, variables={"NCCL_IB_DISABLE": None}, under=ON_RDMA_HOST)
