@@ -15,6 +15,8 @@ using Outcome = Probed::Outcome;
 constexpr size_t kMostNamed = 4;
 // Single TCP streams on sound links differ by less.
 constexpr double kSlowShare = 0.5;
+// One stream does not fill a faster link.
+constexpr int kStreamMbps = 5000;
 
 std::string name_of(const LinkReport::End& end) {
   return end.interface.empty() ? end.host : text("{} of {}", end.interface, end.host);
@@ -24,6 +26,13 @@ std::string list_some(const std::vector<std::string>& items) {
   std::string list;
   for (size_t i = 0; i < std::min(items.size(), kMostNamed); ++i) append_listed(list, items[i], "; ");
   return items.size() > kMostNamed ? text("{}; and {} more", list, items.size() - kMostNamed) : list;
+}
+
+std::string list_by_value(const std::map<int, std::set<std::string>>& interfaces, std::string_view unit) {
+  std::string list;
+  for (const auto& [value, names] : interfaces)
+    append_listed(list, text("{}{} on {}", value, unit, list_some({names.begin(), names.end()})), "; ");
+  return list;
 }
 
 std::string describe(const LinkReport& link) {
@@ -74,11 +83,25 @@ void judge_mtus(const std::string& subject, const Links& links, Findings& findin
   std::map<int, std::set<std::string>> by_mtu;
   for (const LinkReport* link : links) by_mtu[link->to.mtu].insert(name_of(link->to));
   if (by_mtu.size() < 2) return;
-  std::string list;
-  for (const auto& [mtu, names] : by_mtu)
-    append_listed(list, text("{} on {}", mtu, list_some({names.begin(), names.end()})), "; ");
-  findings.push_back({Level::kWarning, subject, "MTUs differ, so the smaller is used: " + list,
+  findings.push_back({Level::kWarning, subject, "MTUs differ, so the smaller is used: " + list_by_value(by_mtu, ""),
                       "give these interfaces and their switch ports one MTU"});
+}
+
+// Between two hosts a slow interface slows both paths, so comparing those cannot find it.
+void judge_nominal_speeds(const std::string& subject, const Links& carrying, Findings& findings) {
+  std::map<int, std::set<std::string>> by_speed;
+  for (const LinkReport* link : carrying) {
+    if (link->to.speed_mbps > 0) by_speed[link->to.speed_mbps].insert(name_of(link->to));
+  }
+  if (by_speed.size() < 2) return;
+  findings.push_back({Level::kWarning, subject,
+                      "the interfaces' own speeds differ: " + list_by_value(by_speed, " Mb/s"),
+                      "unless their NICs differ too, check the slower ones' cables and switch ports (ethtool)"});
+}
+
+// The fastest path is far below what both of its interfaces say.
+bool all_are_slow(const LinkReport& best) {
+  return best.probed.mbps < kSlowShare * std::min({best.from.speed_mbps, best.to.speed_mbps, kStreamMbps});
 }
 
 void judge_speeds(const std::string& subject, const Links& carrying, Findings& findings) {
@@ -88,8 +111,10 @@ void judge_speeds(const std::string& subject, const Links& carrying, Findings& f
   Links slow = having(carrying, [&](const Probed& probed) { return probed.mbps < kSlowShare * fastest; });
   std::string range =
       text("{} paths carry {:.0f} to {:.0f} Mb/s on one TCP stream", carrying.size(), worst->probed.mbps, fastest);
-  if (slow.empty()) return findings.push_back({Level::kOk, subject, range});
-  findings.push_back({Level::kWarning, subject, text("{}, and some are slow: {}", range, point_at(slow, carrying)),
+  if (slow.empty() && !all_are_slow(*best)) return findings.push_back({Level::kOk, subject, range});
+  std::string trouble = slow.empty() ? text("far below their interfaces' {} Mb/s", best->to.speed_mbps)
+                                     : "and some are slow: " + point_at(slow, carrying);
+  findings.push_back({Level::kWarning, subject, text("{}, {}", range, trouble),
                       "check the link's speed and errors (ethtool, ethtool -S), its cable and switch port, and that "
                       "nothing else was using those hosts"});
 }
@@ -112,6 +137,7 @@ Findings judge_links(std::span<const LinkReport> links) {
                           "raise the MTU of the switch ports on the way, or lower that of the interfaces"});
     }
     judge_mtus(subject, all, findings);
+    judge_nominal_speeds(subject, having(all, Outcome::kCarries), findings);
     judge_speeds(subject, having(all, Outcome::kCarries), findings);
   }
   return findings;

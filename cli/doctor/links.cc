@@ -15,7 +15,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(IpAddress, v6, prefix, bytes)
 namespace sennit::cli {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Probed, outcome, mbps, reason)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LinkReport::End, host, interface, mtu)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LinkReport::End, host, interface, mtu, speed_mbps)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LinkReport, from, to, address, network, probed)
 
 namespace {
@@ -51,7 +51,8 @@ std::vector<Door> doors_of(const net::Host& host, int rank) {
   std::vector<Door> doors;
   for (const net::Nic& nic : host.nics) {
     if (nic.loopback || (nic.doubtful && !host.nics.front().doubtful)) continue;
-    for (const net::IpAddress& address : nic.addresses) doors.push_back({{label, nic.name, mtu_of(nic.name)}, address});
+    LinkReport::End end{label, nic.name, mtu_of(nic.name), nic.speed_mbps};
+    for (const net::IpAddress& address : nic.addresses) doors.push_back({end, address});
   }
   return doors;
 }

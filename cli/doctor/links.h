@@ -14,6 +14,7 @@ struct LinkReport {
     std::string host;       // as in "node3 (rank 24)"
     std::string interface;  // empty if the kernel's routes chose it
     int mtu = 0;
+    int speed_mbps = 0;  // nominal; 0 if unknown
   };
 
   End from;

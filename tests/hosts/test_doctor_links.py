@@ -36,6 +36,20 @@ def test_a_slow_link_is_pointed_at(cluster):
     assert re.search(r"the fault is at [^:]*eth0 of host2 \(rank 2\)", words), words
 
 
+def test_a_link_that_is_slow_both_ways_is_told_by_its_nominal_speed(cluster):
+    status, ((level, _, words),), _ = examine(cluster, 2)
+    assert (status, level) == (0, "warning") and words.endswith("far below their interfaces' 10000 Mb/s")
+
+
+def test_unequal_nominal_speeds_are_named(cluster):
+    """A veth's speed cannot be set, so a file is laid over the one that tells it."""
+    (cluster.folder / "speed").write_text("40\n")
+    _, links, _ = examine(cluster, 2, prefix="((RANK == 0)) || mount --bind speed /sys/class/net/eth0/speed;")
+    ((level, _, words),) = saying(links, "own speeds differ")
+    assert level == "warning" and "40 Mb/s on eth0 of host1 (rank 1); 10000 Mb/s on eth0 of host0" in words
+    assert saying(links, "far below") == []
+
+
 def test_a_dead_nic_beside_a_living_one_is_a_warning(cluster):
     status, links, _ = examine(cluster, 3, "--nics", "2", before="ip link set host1-eth1 nomaster")
     ((level, subnet, words),) = saying(links, "cannot connect")
