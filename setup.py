@@ -67,7 +67,9 @@ class WheelForAnyPython(bdist_wheel):
         """The tag names the compiler's glibc. So pip refuses an older system, where NCCL would drop the plugin."""
         platform = super().get_tag()[2]
         if shutil.which(compiler()[0]):
-            version = re.search(r"glibc (\d+) (\d+)", preprocess("#include <features.h>\nglibc __GLIBC__ __GLIBC_MINOR__"))
+            version = re.search(
+                r"glibc (\d+) (\d+)", preprocess("#include <features.h>\nglibc __GLIBC__ __GLIBC_MINOR__")
+            )
             if version:
                 platform = re.sub("^linux", f"manylinux_{version[1]}_{version[2]}", platform)
         return "py3", "none", platform

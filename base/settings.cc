@@ -163,7 +163,7 @@ constexpr std::array kRows = {
                [](std::string_view v, Settings& s) { return parse_choice(v, kOverlapNames, s.overlap); }},
     SettingRow{"SENNIT_PLAN", "auto, whole, split, equal or unequal", "auto",
                "The kind of plan that the overlap layer follows. auto takes the one with the shortest predicted step. "
-               "Must be equal on all ranks.",
+               "Rank 0's counts.",
                [](std::string_view v, Settings& s) { return parse_choice(v, kPlanNames, s.plan); }},
     SettingRow{"SENNIT_VERIFY", "0 to 1000000000", "0",
                "How many training steps the overlap layer checks against plain DistributedDataParallel. Must be equal "
@@ -215,7 +215,8 @@ Settings parse_settings(const std::function<const char*(const char*)>& lookup) {
     const char* raw = lookup(row.name.data());
     std::string_view value = trimmed(raw != nullptr ? raw : "");
     if (value.empty() || row.parse(value, settings)) continue;
-    std::string complaint = text("{}='{}' is not valid", row.name, printable(value));
+    std::string shown = row.name.ends_with("_SECRET") ? "..." : printable(value);
+    std::string complaint = text("{}='{}' is not valid", row.name, shown);
     if (!row.forgiving) fail(Fault::kInvalidArgument, "{}; use {}", complaint, row.values);
     settings.remarks.push_back({LogLevel::kWarn, text("{} and is ignored; use {}", complaint, row.values)});
   }

@@ -18,7 +18,7 @@ struct NcclRequest {
 struct NcclChoice {
   bool uses_sennit = false;  // as its net
   bool traces = false;       // through sennit's profiler, over any net
-  Variables defaults;  // none of these is set by the user
+  Variables defaults;        // none of these is set by the user
   std::string summary;
 };
 

@@ -17,8 +17,8 @@ using Ticket = Profiler::Ticket;
 
 // Kernel events would time every algorithm, but they change what runs on the GPU.
 template <int V>
-constexpr int kEvents =
-    abi::kCollectiveEvent | abi::kPointToPointEvent | abi::kProxyOperationEvent | (V >= 6 ? abi::kCopyEngineEvent : 0);
+constexpr int kEvents = abi::kCollectiveEvent | abi::kPointToPointEvent | abi::kProxyOperationEvent |
+                        (V >= 6 ? abi::kCopyEngineEvent : 0);
 
 Ticket ticket_of(void* handle) { return reinterpret_cast<Ticket>(handle); }
 void* handle_of(Ticket ticket) { return reinterpret_cast<void*>(ticket); }
@@ -84,7 +84,8 @@ Ticket begin(Profiler& profiler, Ticket communicator, const abi::EventDescriptio
     case abi::kGroupEvent: return Profiler::kIgnored;
     case abi::kCollectiveEvent: return profiler.launch(communicator, in_kernel(event.collective));
     case abi::kPointToPointEvent: return profiler.launch(communicator, in_kernel(event.point_to_point));
-    case abi::kCopyEngineEvent: return V >= 6 ? profiler.launch(communicator, launch_of(event.collective, "COPY_ENGINE")) : 0;
+    case abi::kCopyEngineEvent:
+      return V >= 6 ? profiler.launch(communicator, launch_of(event.collective, "COPY_ENGINE")) : 0;
     case abi::kProxyOperationEvent:
       return event.proxy_operation.process == getpid() ? profiler.begin_transfer(ticket_of(event.parent)) : 0;
     default: return 0;

@@ -35,7 +35,9 @@ def one_start(run: Run, transport: str, libraries: dict[str, Path]) -> dict[tupl
         for row in parsers.json_lines(output, "library", "bytes", "us", "over_first")
     }
     return {
-        (name, size): row["us"] if name == UNCOUNTED else 100 * (row["over_first"] / rows[UNCOUNTED, size]["over_first"] - 1)
+        (name, size): row["us"]
+        if name == UNCOUNTED
+        else 100 * (row["over_first"] / rows[UNCOUNTED, size]["over_first"] - 1)
         for (name, size), row in rows.items()
     }
 

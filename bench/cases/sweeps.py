@@ -1,5 +1,6 @@
 """Float sums of every size on one host, against Open MPI and Gloo."""
 
+import os
 from collections.abc import Sequence
 from functools import partial
 
@@ -7,11 +8,12 @@ from bench.case import Case, Run, never_below
 from bench.contenders import LocalRanks
 from bench.figures import Verdict, geometric_mean, speed_up
 from bench.results import Series
-from bench.sizes import MIB
+from bench.sizes import KIB, MIB
 
 SENNIT, OPEN_MPI, GLOO, COPY = "sennit", "Open MPI", "Gloo", "socket copy"
 OVER_OPEN_MPI = speed_up(SENNIT, OPEN_MPI)
 OVER_PEERS = speed_up(SENNIT, OPEN_MPI, GLOO)
+OVER_GLOO = speed_up(SENNIT, GLOO)
 OVER_COPY = speed_up(SENNIT, COPY)
 
 
@@ -23,6 +25,17 @@ def measure(count: int, transport: str, run: Run) -> list[Series]:
         if count == 2:
             contenders[COPY] = ranks.socket_copy()
     return run.race(contenders, run.sizes)
+
+
+def measure_on_one_core(run: Run) -> list[Series]:
+    """Where a rank that spins keeps the one that it waits for from running."""
+    cpus = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cpus)])
+    try:
+        ranks = LocalRanks(run, 4, "tcp")
+        return run.race({SENNIT: ranks.sennit(), GLOO: ranks.gloo()}, [8, 2 * KIB])
+    finally:
+        os.sched_setaffinity(0, cpus)
 
 
 def judge_shared_memory(series: Sequence[Series]) -> list[Verdict]:
@@ -66,5 +79,13 @@ CASES = [
         measure=partial(measure, 4, "tcp"),
         judge=partial(judge_tcp, 1.5),
         ratios={"over the faster peer": OVER_PEERS},
+    ),
+    Case(
+        name="one-core",
+        title="4 ranks on one core, TCP",
+        unit="µs",
+        measure=measure_on_one_core,
+        judge=lambda series: [never_below(0.95, "over Gloo", series, OVER_GLOO)],
+        ratios={"over Gloo": OVER_GLOO},
     ),
 ]

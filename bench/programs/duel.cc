@@ -114,7 +114,8 @@ int main(int argc, char** argv) {
                      [&](Place place) {
                        std::vector<Duellist> duellists;
                        for (const std::string& file : split(files, ":")) duellists.emplace_back(file);
-                       if (duellists.empty() || turns < 1) fail(Fault::kInvalidArgument, "give --libraries and --turns");
+                       if (duellists.empty() || turns < 1)
+                         fail(Fault::kInvalidArgument, "give --libraries and --turns");
                        for (uint64_t bytes : sizes) duel(place, duellists, bytes, turns);
                      });
 }

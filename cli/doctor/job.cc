@@ -24,7 +24,8 @@ void Job::check(sennit_status status) const {
 }
 
 Job::Job() : library_(dlopen(library_file().c_str(), RTLD_NOW | RTLD_LOCAL)) {
-  if (library_ == nullptr) fail(Fault::kSystem, "cannot load sennit's library: {}; build or install it again", dlerror());
+  if (library_ == nullptr)
+    fail(Fault::kSystem, "cannot load sennit's library: {}; build or install it again", dlerror());
   // Hosts whose RDMA is broken must still be heard.
   setenv("SENNIT_TRANSPORT", "tcp", 1);
   sennit_group* group = nullptr;

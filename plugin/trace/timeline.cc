@@ -66,8 +66,8 @@ void Timeline::mark(const Row& row, std::string_view name, Time when, std::strin
 void Timeline::span(Row& row, std::string_view name, Time start, std::string_view details) {
   int64_t from = std::max(microseconds(start), row.taken_until);
   row.taken_until = std::max(microseconds(Clock::now()), from);
-  writer_.add(text(R"({{"ph":"X","cat":"{}","name":{},"pid":{},"tid":{},"ts":{},"dur":{},"args":{{{}}}}})", row.category,
-                   json_string(name), process_, row.number, from, row.taken_until - from, details));
+  writer_.add(text(R"({{"ph":"X","cat":"{}","name":{},"pid":{},"tid":{},"ts":{},"dur":{},"args":{{{}}}}})",
+                   row.category, json_string(name), process_, row.number, from, row.taken_until - from, details));
 }
 
 void Timeline::flush() { writer_.flush(); }

@@ -59,7 +59,8 @@ void TraceWriter::run() {
     write_until_failure();
   } catch (...) {
     guarded("the trace", [&] {
-      log(LogLevel::kWarn, "SENNIT_TRACE='{}' gets no further events from NCCL: {}; name another file", path_, current_error().what());
+      log(LogLevel::kWarn, "SENNIT_TRACE='{}' gets no further events from NCCL: {}; name another file", path_,
+          current_error().what());
     });
   }
   std::scoped_lock lock(mutex_);

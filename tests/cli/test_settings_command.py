@@ -39,7 +39,7 @@ def test_a_secret_is_not_shown():
         done = succeeded(execute([SENNIT, "settings", *flags], variables))
         assert "made-up" not in done.stdout + done.stderr
     [error] = listing({"SENNIT_RENDEZVOUS_SECRET": "short"}, status=1)["errors"]
-    assert "16 characters or more" in error
+    assert "16 characters or more" in error and "short" not in error
 
 
 def test_every_bad_value_is_named():

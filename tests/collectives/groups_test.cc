@@ -170,7 +170,7 @@ TEST_P(Groups, IdleOnesAndAWaitingRankSleep) {
     if (me.rank == 0) {
       double before = cpu_seconds();
       std::this_thread::sleep_for(std::chrono::seconds(1));
-      EXPECT_LT(cpu_seconds() - before, 0.2);
+      EXPECT_LT(cpu_seconds() - before, 0.05);
     }
     run_case(me.group, {});
   });

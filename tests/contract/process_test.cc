@@ -139,8 +139,8 @@ TEST_P(NetProcesses, IdleCommunicatorsSleep) {
     std::list<InUse> used;
     for (uint64_t id = 1; id <= 8; ++id) used.emplace_back(version(), rank, id);
     std::clock_t before = std::clock();
-    std::this_thread::sleep_for(500ms);
-    EXPECT_LT(std::clock() - before, CLOCKS_PER_SEC / 10) << "a thread spins";
+    std::this_thread::sleep_for(1s);
+    EXPECT_LT(std::clock() - before, CLOCKS_PER_SEC / 20) << "a thread spins";
     rank.barrier();
   });
 }

@@ -117,7 +117,12 @@ class Traced {
   void finalize() const { EXPECT_EQ(table_.call(5, context), kSuccess); }
 
   Description common(uint64_t type, const Coll& coll) const {
-    return describe(type).set(24, coll.sequence).set(32, coll.function).set(56, size_t{1000}).set(64, 2).set(72, coll.type);
+    return describe(type)
+        .set(24, coll.sequence)
+        .set(32, coll.function)
+        .set(56, size_t{1000})
+        .set(64, 2)
+        .set(72, coll.type);
   }
   void* launch(const Coll& coll = {}) const {
     void* event = start(common(kColl, coll).set(80, uint8_t{12}).set(88, coll.algorithm).set(96, coll.protocol));
@@ -169,7 +174,8 @@ TEST_P(Profiler, EachLaunchShowsWhatNcclChose) {
     EXPECT_NE(group, nullptr) << "NCCL 2.27 would report none of the group's collectives";
     comm.launch({.sequence = 7});
     comm.launch({.function = "Broadcast", .type = "Unknown", .algorithm = "TREE", .protocol = "SIMPLE"});
-    comm.stop(comm.start(comm.describe(kP2p).set(24, +"Recv").set(40, +"ncclFloat8e4m3").set(48, size_t{5}).set(56, 1)));
+    comm.stop(
+        comm.start(comm.describe(kP2p).set(24, +"Recv").set(40, +"ncclFloat8e4m3").set(48, size_t{5}).set(56, 1)));
     if (version() >= 6) comm.stop(comm.start(comm.common(kCeColl, {.function = "AlltoAll", .type = "ncclInt64"})));
     comm.stop(group);
     comm.finalize();
@@ -304,7 +310,8 @@ TEST_F(TraceFile, ShowsTheLaunchThatAJobHangsIn) {
 }
 
 TEST_F(TraceFile, ThatCannotBeOpenedCostsOnlyAWarning) {
-  for (auto [name, cause] : {std::pair("missing/%n", "No such file"), {"", "Is a directory"}, {"pipe", "regular file"}}) {
+  for (auto [name, cause] :
+       {std::pair("missing/%n", "No such file"), {"", "Is a directory"}, {"pipe", "regular file"}}) {
     run(folder_.job().with("SENNIT_TRACE=" + folder_.path() + name), [&, name = name, cause = cause](Rank&) {
       mkfifo((folder_.path() + "pipe").c_str(), 0600);
       eventually("the profiler to ask for nothing", [] { return Traced(kVersion).mask == 0; });

@@ -207,6 +207,18 @@ TEST_P(Tuner, Case44_SteersToCollNetOnlyWhereItIsAvailable) {
   });
 }
 
+TEST_P(Tuner, YieldsToAForcedAlgorithmOrProtocol) {
+  for (auto forced : {std::pair{"NCCL_ALGO", "Ring"}, std::pair{"NCCL_PROTO", "LL"}}) {
+    run_alone([forced] {
+      setenv(forced.first, forced.second, 1);
+      std::vector<Costs> tables = tables_for(version());
+      ask_everywhere(version(), [&](const TunerPlugin& tuner, int collective, size_t bytes) {
+        for (const Costs& offered : tables) EXPECT_TRUE(tuner.tune(collective, bytes, offered) == offered);
+      });
+    });
+  }
+}
+
 // NCCL rounds the size down to a multiple of 512 and then divides by it.
 TEST_P(TunerV6, Case45_ChunksAreMultiplesOf512AndEqualOnAllRanks) {
   run(Job{.places = {{0, 0}, {1, 1}}}, [](Rank& rank) {

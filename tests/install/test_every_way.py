@@ -171,7 +171,9 @@ def test_a_job_starts_from_pips_command_as_from_the_program(install):
     installed = install("wheel")
     job = ["run", "--", "sh", "-c", "env | sort; grep SigIgn /proc/self/status; exit 7"]
     variables = {"LANG": "C", "LC_ALL": None, "LC_CTYPE": None, "ODD": "a=b\nc"}
-    by_pip, direct = (execute([path / "sennit", *job], variables) for path in (installed.bin, installed.package / "bin"))
+    by_pip, direct = (
+        execute([path / "sennit", *job], variables) for path in (installed.bin, installed.package / "bin")
+    )
     assert (by_pip.returncode, by_pip.stdout) == (7, direct.stdout)
 
 

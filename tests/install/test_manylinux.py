@@ -112,7 +112,16 @@ def test_that_root_refuses_a_build_for_this_systems_glibc(on_old_glibc):
 @pytest.mark.parametrize("oldest", [True, False], ids=["old", "new"])
 def test_it_runs_beside_condas_libraries(manylinux_wheel, tmp_path, oldest):
     libraries = ["libstdcxx-ng=9"] if oldest else ["libstdcxx", "libhwloc", "rdma-core"]
-    create = [CONDA, "create", "--yes", "--prefix", tmp_path / "conda", "--override-channels", "--channel", "conda-forge"]
+    create = [
+        CONDA,
+        "create",
+        "--yes",
+        "--prefix",
+        tmp_path / "conda",
+        "--override-channels",
+        "--channel",
+        "conda-forge",
+    ]
     output([*create, "python=3.11" if oldest else "python", *libraries])
     output(pip(tmp_path / "conda/bin/python", "install", manylinux_wheel))
     installed = Installation.in_venv(tmp_path / "conda")

@@ -46,7 +46,9 @@ def test_a_lost_part_is_named_and_removal_leaves_nothing_to_import(wheel, tmp_pa
     (installed.package / "bin/gather_perf").unlink()
     for command in ([installed.bin / "sennit", "run", "--", "true"], [installed.bin / "gather_perf"]):
         done = execute(command)
-        assert done.returncode == 125 and "install sennit again" in done.stderr and str(installed.package) in done.stderr
+        assert (
+            done.returncode == 125 and "install sennit again" in done.stderr and str(installed.package) in done.stderr
+        )
 
     output(pip(installed.python, "uninstall", "--yes", "sennit"))
     assert not installed.package.exists() and not (installed.bin / "sennit").exists()

@@ -59,7 +59,9 @@ def test_closed_standard_streams_stay_closed(perf):
 @HOST_VIAS
 def test_a_limit_on_the_size_of_files_means_tcp_and_one_warning(perf, via):
     run = passes(perf, f"--ranks 2 --via {via}", under=after("ulimit -f 16"))
-    warned = re.findall(r"sennit\[(\d+)\]: warning: using TCP within this host.* 16384; raise it with ulimit -f", run.err)
+    warned = re.findall(
+        r"sennit\[(\d+)\]: warning: using TCP within this host.* 16384; raise it with ulimit -f", run.err
+    )
     assert len(set(warned)) == len(warned) == run.err.count("\n") > 0, str(run)
 
 
@@ -106,7 +108,9 @@ def test_every_survivor_names_a_killed_rank(perf, via, transport):
     pids_once_running(perf)
     victim = ranks.pop(2)
     victim.kill()
+    deadline = time.monotonic() + 5
     for run in map(finish, ranks):
+        assert time.monotonic() < deadline
         assert run.status == 3 and re.search(rf"rank 2 is gone|lost process {victim.pid} ", run.err), str(run)
 
 

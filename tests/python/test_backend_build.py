@@ -99,7 +99,16 @@ def test_a_cxx_library_older_than_the_compilers_is_named(site):
     """As under conda, whose Python brings its own."""
     newer = site.folder / "newer.so"
     (site.folder / "versions").write_text("GLIBCXX_99 { global: *; };")
-    link = ["c++", "-shared", "-fPIC", "-Wl,-soname,libstdc++.so.6,--version-script=versions", "-xc++", "-", "-o", newer]
+    link = [
+        "c++",
+        "-shared",
+        "-fPIC",
+        "-Wl,-soname,libstdc++.so.6,--version-script=versions",
+        "-xc++",
+        "-",
+        "-o",
+        newer,
+    ]
     subprocess.run(link, input='const char* novelty() { return ""; }', text=True, cwd=site.folder, check=True)
     site.write("novelty()", before="const char* novelty();")
     (error,) = site.load(CXX=f"c++ -Wl,--no-as-needed,{newer}")

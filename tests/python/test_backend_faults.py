@@ -159,17 +159,23 @@ def idle_then_wait(rank, size):
 @TRANSPORTS
 def test_idle_groups_and_a_waiting_rank_sleep(transport):
     """A thread that spun through either second would use all that it could get."""
-    assert ranks.run(idle_then_wait, 2, backend="sennit", env={"SENNIT_TRANSPORT": transport})[0] < 0.2
+    assert ranks.run(idle_then_wait, 2, backend="sennit", env={"SENNIT_TRANSPORT": transport})[0] < 0.05 * 2
 
 
 def disagree_in_each_field(rank, size):
     odd = rank == size - 1
     calls = {
         ("17", str(LARGE)): lambda group: dist.all_reduce(torch.ones(LARGE if odd else 17), group=group),
-        ("int32", "float32"): lambda group: dist.all_reduce(torch.ones(8, dtype=torch.int32 if odd else None), group=group),
-        ("sum", "max"): lambda group: dist.all_reduce(torch.ones(8), dist.ReduceOp.MAX if odd else dist.ReduceOp.SUM, group),
+        ("int32", "float32"): lambda group: dist.all_reduce(
+            torch.ones(8, dtype=torch.int32 if odd else None), group=group
+        ),
+        ("sum", "max"): lambda group: dist.all_reduce(
+            torch.ones(8), dist.ReduceOp.MAX if odd else dist.ReduceOp.SUM, group
+        ),
         ("root 0", "root 1"): lambda group: dist.broadcast(torch.ones(8), int(odd), group),
-        ("all-reduce", "barrier"): lambda group: dist.barrier(group) if odd else dist.all_reduce(torch.ones(8), group=group),
+        ("all-reduce", "barrier"): lambda group: (
+            dist.barrier(group) if odd else dist.all_reduce(torch.ones(8), group=group)
+        ),
     }
     for both_sides, call in calls.items():
         group = dist.new_group()

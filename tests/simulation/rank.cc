@@ -51,7 +51,8 @@ class Rank {
     job_.begin("starts");
     auto member = std::make_unique<Group>(std::make_shared<Engine>(program_.settings, host_of(program_, rank_)));
     if (dice_.one_in(8)) {
-      job_.world().spawn(World::running()->process, [&job = job_, id = member->contact().card.id] { look_on(job, id); });
+      job_.world().spawn(World::running()->process,
+                         [&job = job_, id = member->contact().card.id] { look_on(job, id); });
     }
     const std::vector<net::Contact>& contacts = job_.trade_contacts(member->contact());
     job_.reach_round(-1);

@@ -145,7 +145,8 @@ void run_rounds(Place place, int seed, Defects defects) {
     for (Operation& one : operations) one.start(random() % 3 == 0 && part ? *part : world, random, defects.spoil);
     uint64_t bytes = 0;
     for (Operation& one : operations) bytes += one.finish();
-    print_result(place, text(R"({{"ended": {:.6f}, "bytes": {}}})", to_seconds(Clock::now().time_since_epoch()), bytes));
+    print_result(place,
+                 text(R"({{"ended": {:.6f}, "bytes": {}}})", to_seconds(Clock::now().time_since_epoch()), bytes));
     if (defects.leak) leak();
     std::this_thread::sleep_for(kRest);
   }
