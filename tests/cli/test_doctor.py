@@ -177,7 +177,7 @@ def test_a_bad_setting_is_one_error_and_stays_text():
 
 
 def test_what_keeps_the_library_from_starting_is_an_error(tmp_path):
-    assert_finding(examine({"NCCL_SOCKET_IFNAME": "no-such-nic7"}), "start-up", "error", "no-such-nic7")
+    assert_finding(examine({"NCCL_SOCKET_IFNAME": "no-such-nic7"}), "interfaces", "error", "no-such-nic7")
     done = execute([shutil.copy(SENNIT, tmp_path), "doctor"])
     assert done.returncode == 1
     assert "libnccl-net-sennit.so is missing" in done.stdout

@@ -11,7 +11,7 @@
 namespace sennit::fuzz {
 namespace {
 
-using Handle = std::array<std::byte, plugin::abi::kHandleBytes>;
+using Handle = std::array<std::byte, abi::kHandleBytes>;
 
 // A contact's layout, as far as its checksum needs it.
 constexpr size_t kChecksumAt = 4;

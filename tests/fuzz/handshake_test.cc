@@ -111,7 +111,9 @@ void be_called_once(Dice& dice, Exchange& exchange) {
   EXPECT_EQ(link->connected(), genuine && answer.verdict == Verdict::kWelcome && answer.card.id == exchange.me.id);
   EXPECT_EQ(link->peer().id, exchange.me.id);
   EXPECT_PRED1(is_printable, link->describe());
-  if (!genuine) EXPECT_EQ(link->failure(), nullptr) << "a stranger failed the link";
+  if (!genuine) {
+    EXPECT_EQ(link->failure(), nullptr) << "a stranger failed the link";
+  }
   reach(link->connected() ? "connected" : genuine ? "turned down" : "stranger dropped");
 }
 

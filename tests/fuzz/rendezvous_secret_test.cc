@@ -80,7 +80,7 @@ class RendezvousSecret : public testing::Test {
   }
 
   Channel dial() const {
-    SocketAddress address = resolve(place_).at(0);
+    net::SocketAddress address = resolve(place_).at(0);
     Descriptor stream = open_stream(AF_INET);
     if (connect(stream.get(), address.get(), address.length) != 0 && errno != EINPROGRESS) fail_system("connect");
     return Channel(std::move(stream));

@@ -87,7 +87,9 @@ TEST(RendezvousMessages, RankZeroGathersOrFailsWithAReason) {
     try {
       std::string all = serve(request_of(0, of_the_job ? 20ms : 60s), {"localhost", 1}, std::move(queue.listener));
       EXPECT_EQ(all.size(), kAll.size());
-      if (!of_the_job) EXPECT_EQ(all, kAll);
+      if (!of_the_job) {
+        EXPECT_EQ(all, kAll);
+      }
       reach("gathered");
     } catch (const Error& error) {
       EXPECT_TRUE(of_the_job) << "another job caused: " << error.what();

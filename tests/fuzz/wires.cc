@@ -143,7 +143,8 @@ class SharedMemory final : public Wire {
 class Verbs final : public Wire {
  public:
   Verbs(net::verbs::Fabric& victims, net::verbs::Fabric& peers, net::Poller& poller, LinkPair& pair, uint64_t epoch,
-        Forger forger) {
+        Forger forger)
+      : victim_(*pair.victim.link), epoch_(epoch) {
     int heard = 0;
     auto path = [](const auto& from, const auto& to, bool leads) {
       return net::verbs::path_between(from.address(0), to.address(0), leads, 0).value();  // NOLINT
@@ -162,13 +163,12 @@ class Verbs final : public Wire {
     far->queue_pair()->connect(path(peers, victims, false), ring_.pair, {}, peers.settings());
     near->call();
     while (heard < 2) poller.poll(true);
-    victims_pair_ = near->queue_pair();
     pair.victim.adopt(std::move(near), epoch);
     pair.peer.adopt(std::make_unique<ForgingRail>(std::move(far), std::move(forger), sent_), epoch);
   }
 
   void damage(Dice& dice) override {
-    if (victims_pair_.expired() || sent_.empty()) return;
+    if (!victim_.has_living_rail(epoch_) || sent_.empty()) return;
     if (dice.one_in(3)) return send_immediate(dice);
     void* latest = memmem(reinterpret_cast<void*>(ring_.ring), ring_.ring_bytes, &sent_.back().header, sizeof(Header));
     if (latest != nullptr) dice.mutate_value(*static_cast<Header*>(latest));
@@ -191,8 +191,9 @@ class Verbs final : public Wire {
     ibv_post_send(pair->get(), &request, &refused);
   }
 
+  const net::Link& victim_;
+  uint64_t epoch_;
   net::verbs::RailAddress ring_;
-  std::weak_ptr<net::verbs::QueuePair> victims_pair_;
   std::weak_ptr<net::verbs::QueuePair> peers_pair_;
   Sent sent_;
 };
