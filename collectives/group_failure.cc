@@ -100,7 +100,7 @@ void Group::tell_members() {
     roster_.notify(peer, std::as_bytes(std::span(notice)));
   }
   // A member that the news misses finds the mailbox closed.
-  endpoint().close(roster_.mailbox());
+  endpoint().close_as_failed(roster_.mailbox());
 }
 
 void Group::on_notice(const std::shared_ptr<net::Link>& /*link*/, std::span<const std::byte> notice) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <map>
 #include <set>
 
 #include "base/log.h"
@@ -102,6 +103,7 @@ class Endpoint::Core final : public Driven {
   Switchboard switchboard;
   Driver driver;
   uint32_t last_mailbox = 0;
+  std::map<uint32_t, const Mailbox*> reporting;  // the open mailboxes and the failed ones
 
  private:
   struct Living {
@@ -167,8 +169,7 @@ class Endpoint::Core final : public Driven {
     for_each_link([&](const Link& link) {
       link.outbox().list_undelivered([&](int priority, uint64_t bytes) { status.queues[priority].bytes += bytes; });
     });
-    for (const auto& [number, mailbox] : std::map(site.mailboxes.begin(), site.mailboxes.end()))
-      mailbox->report(status);
+    for (const auto& [number, mailbox] : reporting) mailbox->report(status);
   }
 
   void report_unmatched(Link& link) {
@@ -251,10 +252,16 @@ std::unique_ptr<Flush> Endpoint::flush_gpu_writes(const Link& link, Pinned& memo
 
 uint32_t Endpoint::open(Mailbox& mailbox) {
   core_->site.mailboxes[++core_->last_mailbox] = &mailbox;
+  core_->reporting[core_->last_mailbox] = &mailbox;
   return core_->last_mailbox;
 }
 
 void Endpoint::close(uint32_t mailbox) {
+  core_->reporting.erase(mailbox);
+  close_as_failed(mailbox);
+}
+
+void Endpoint::close_as_failed(uint32_t mailbox) {
   core_->site.mailboxes.erase(mailbox);
   core_->for_each_link([&](Link& link) { link.purge(mailbox); });
 }

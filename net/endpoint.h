@@ -76,6 +76,8 @@ class Endpoint {
   // wait for it fail. Cancel the mailbox's own transfers first.
   uint32_t open(Mailbox& mailbox);
   void close(uint32_t mailbox);
+  // Closed for the peers, but `sennit top` shows its owner's failure until close, which must still follow.
+  void close_as_failed(uint32_t mailbox);
 
   // The link to that endpoint. It connects on first use, in the background; transfers can be posted at once.
   // If the peer has sent to the mailbox `reader` and gone, it is the failed link, which still has the message.

@@ -16,7 +16,7 @@ def main() -> None:
         signal.signal(ignored_by_python, signal.SIG_DFL)
     try:
         program = _library.path().parents[1] / "bin" / name
-        os.execve(program, [program, *sys.argv[1:]], _variables_at_start())
+        os.execve(program, [str(program), *sys.argv[1:]], _variables_at_start())
     except ImportError as error:
         complaint = str(error)
     except OSError as error:

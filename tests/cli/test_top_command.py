@@ -6,6 +6,7 @@ import os
 import pty
 import re
 import select
+import shlex
 import signal
 import socket
 import subprocess
@@ -137,7 +138,7 @@ def test_a_failure_is_shown_with_its_cause(launch):
 
 
 def test_nccl_traffic_is_shown_by_peer_with_its_rate(launch):
-    command = [BUILD / "bin/all_reduce_perf", *"--via ring -b 1M -e 1M -N 0".split(), "-c", "0", "-n", "1000"]
+    command = [BUILD / "bin/all_reduce_perf", *shlex.split("--via ring -b 1M -e 1M -N 0 -c 0 -n 1000")]
     ranks = launch(2, {"NCCL_NET_PLUGIN": str(LIBRARY), "SENNIT_TRANSPORT": "tcp"}, command)
 
     def is_busy(endpoint):
@@ -222,7 +223,7 @@ def test_a_silent_rank_is_named_before_it_is_given_up(launch):
 
 
 def test_under_nccl_a_stall_is_a_warning_before_it_is_an_error(launch):
-    command = [BUILD / "bin/all_reduce_perf", *"--via ring -b 64K -e 64K -N 0".split(), "-c", "0", "-n", "100000000"]
+    command = [BUILD / "bin/all_reduce_perf", *shlex.split("--via ring -b 64K -e 64K -N 0 -c 0 -n 100000000")]
     ranks = launch(2, {"NCCL_NET_PLUGIN": str(LIBRARY), "SENNIT_TIMEOUT": "8"}, command)
     await_endpoint(ranks[0], lambda seen: sum(one["started"] for one in seen["activities"] if not one["ranks"]) > 1000)
     ranks[1].send_signal(signal.SIGSTOP)

@@ -115,7 +115,7 @@ def versions_needed(binary: Path) -> dict[str, tuple[str, tuple[int, ...]]]:
     """For each symbol that it takes from another library, a pair such as ("GLIBC", (2, 17))."""
     listed = output(["nm", "--dynamic", "--undefined-only", "--format=just-symbols", binary])
     found = re.findall(r"^(\w+)@(\w+)_([\d.]+)$", listed, re.MULTILINE)
-    assert found, listed
+    assert found or "@" not in listed, listed  # the libraries that only name the plugin need nothing
     return {name: (owner, tuple(map(int, version.split(".")))) for name, owner, version in found}
 
 

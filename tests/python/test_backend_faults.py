@@ -42,7 +42,7 @@ def work_until_rank_2_dies(rank, size):
             while any(Path(f"/proc/{pid}").exists() for pid in others):
                 time.sleep(0.05)
             os._exit(0)
-        dist.all_reduce(torch.ones(LARGE), async_op=True)
+        dist.all_reduce(torch.arange(LARGE), async_op=True)
         os.kill(os.getpid(), signal.SIGKILL)
     with pytest.raises(dist.DistBackendError, match="rank 2 is gone"):
         store().set(f"pid {rank}", str(os.getpid()))
@@ -237,12 +237,22 @@ def test_a_tensor_may_have_more_elements_than_an_int_counts():
     ranks.run(pass_more_than_two_gib, 2, backend="sennit")
 
 
-def start_with_few_descriptors(rank, size, file):
+def connected_store(rank):
+    """A FileStore would need a descriptor of its own for each call."""
+    if rank != 0:
+        return dist.TCPStore("127.0.0.1", int(store().get("port")))
+    server = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    store().set("port", str(server.port))
+    return server
+
+
+def start_with_few_descriptors(rank, size):
     """Each round leaves rank 1 one more, until they are enough."""
     limits, errors = resource.getrlimit(resource.RLIMIT_NOFILE), []
     _native.load("backend")
+    connected = connected_store(rank)
     for spare in range(2, 32):
-        store_ = dist.FileStore(f"{file}{spare}", size)
+        store_ = dist.PrefixStore(f"{spare} spare", connected)
         if rank == 1:
             resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/proc/self/fd")) - 1 + spare, limits[1]))
         try:
@@ -254,10 +264,11 @@ def start_with_few_descriptors(rank, size, file):
             resource.setrlimit(resource.RLIMIT_NOFILE, limits)
         tensor = torch.ones(LARGE)
         assert backend.allreduce([tensor]).wait() and (tensor == size).all(), "wrong sums"
+        dist.barrier()  # rank 0 serves the store
         return errors
     raise AssertionError(errors)
 
 
-def test_too_few_descriptors_are_named_and_a_later_start_works(tmp_path):
-    errors = ranks.run(start_with_few_descriptors, 2, tmp_path / "store", env={"SENNIT_TIMEOUT": 5})[1]
+def test_too_few_descriptors_are_named_and_a_later_start_works():
+    errors = ranks.run(start_with_few_descriptors, 2, backend="gloo", env={"SENNIT_TIMEOUT": 5})[1]
     assert errors and all("ulimit -n" in error for error in errors), errors
