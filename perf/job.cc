@@ -12,6 +12,7 @@ namespace sennit::perf {
 namespace {
 
 constexpr auto kCheckInterval = std::chrono::milliseconds(500);
+constexpr auto kWaitForNews = std::chrono::milliseconds(200);
 
 OwnedGroup split(sennit_group* parent, int color) {
   sennit_group* group = nullptr;
@@ -112,8 +113,20 @@ void Job::in_parallel(int count, const std::function<void(int)>& work) {
   });
 }
 
-void Job::end(const Failure& failure) {
+// A net plugin knows only its own peer, which may have ended because it lost another.
+Failure Job::with_first_cause(const Failure& failure) {
+  if (!watched_ || std::string_view(failure.what()).find("lost process ") == std::string_view::npos) return failure;
+  try {
+    for (Time limit = Clock::now() + kWaitForNews; Clock::now() < limit; std::this_thread::yield()) check_others();
+  } catch (const Failure& first) {
+    return {failure.status(), text("{}; the job's first failure: {}", failure.what(), first.what())};
+  }
+  return failure;
+}
+
+void Job::end(const Failure& seen) {
   end_mutex_.lock();
+  Failure failure = with_first_cause(seen);
   complain(text("rank {}: {}", process(), failure.what()));
   if (before_end_) before_end_(failure);
   for (sennit_group* group : {peers_.get(), watched_.get(), world()}) {

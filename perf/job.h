@@ -76,10 +76,12 @@ class Job {
   void in_parallel(int count, const std::function<void(int)>& work);
 
   // Reports the failure, tells the other processes and exits. Threads may be stuck in a library, so nothing unwinds.
-  [[noreturn]] void end(const Failure& failure);
+  [[noreturn]] void end(const Failure& seen);
   void before_end(std::function<void(const Failure&)> action) { before_end_ = std::move(action); }
 
  private:
+  Failure with_first_cause(const Failure& failure);
+
   OwnedGroup world_;
   OwnedGroup peers_;
   int ranks_per_process_ = 1;
