@@ -107,14 +107,16 @@ def test_each_rail_counts_what_it_carried(launch, transport, name):
 
 
 def test_a_waiting_rank_shows_its_queue_and_whom_it_waits_for(launch):
-    ranks = launch(3, {"SLURM_JOB_ID": "41"})
+    """In one block, rank 1's third is too large to be sent before it asks."""
+    ranks = launch(3, {"SLURM_JOB_ID": "41", "SENNIT_BLOCK_SIZE": str(8 * MIB)})
     assert order([ranks[0], ranks[2]], "post_all_reduce(5)") == [0, 0]
     endpoint = await_endpoint(ranks[0], lambda seen: seen["activities"][0]["still_seconds"] >= 1)
     (group,), (queue,) = endpoint["activities"], endpoint["queues"]
     assert endpoint["job"] == "slurm 41"
     assert group["operation"] == f"all-reduce of {2 * MIB} float32 (sum)"
     assert re.fullmatch(r"rank 1|ranks 1, 2", group["waits_for"])
-    assert (queue["priority"], queue["operations"]) == (5, 1) and queue["bytes"] > 0
+    assert (queue["priority"], queue["operations"]) == (5, 1)
+    assert queue["bytes"] == pytest.approx(8 * MIB / 3, rel=0.01)
     (late,) = await_endpoint(ranks[1])["activities"]
     assert (late["name"], late["started"], late["operation"]) == (group["name"], group["started"] - 1, None)
     assert re.search(r"queue at priority 5 +1 open.*\n.*rank 0 of 3.*\n +waits for rank.*STILL for", text_of(ranks[0]))
