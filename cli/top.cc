@@ -36,14 +36,15 @@ void top(const TopOptions& options) {
   Survey earlier = survey_host();
   if (options.prometheus) return print_report(as_prometheus(earlier));
   bool live = !options.once && !options.json && isatty(STDOUT_FILENO) != 0;
-  do {
+  for (;;) {
     std::this_thread::sleep_until(start + from_seconds(options.interval));
     start = Clock::now();
     Survey latest = survey_host();
     add_rates(latest, earlier);
     print_report(options.json ? as_json(latest) : live ? as_screen(as_text(latest)) : as_text(latest));
+    if (!live) return;
     earlier = std::move(latest);
-  } while (live);
+  }
 }
 
 }  // namespace sennit::cli

@@ -1,5 +1,5 @@
 #include <nlohmann/json.hpp>
-#include <ranges>
+#include <vector>
 
 #include "cli/top/views.h"
 
@@ -39,7 +39,7 @@ Json json_of(const net::Status::Activity& one) {
 Json json_of(const Sighting& sighting) {
   const net::Status& status = sighting.status;
   Json queues = Json::array();
-  for (const auto& [priority, queue] : std::views::reverse(status.queues)) {
+  for (const auto& [priority, queue] : std::vector(status.queues.rbegin(), status.queues.rend())) {
     queues.push_back({{"priority", priority}, {"operations", queue.operations}, {"bytes", queue.bytes}});
   }
   Json activities = Json::array();

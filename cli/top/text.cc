@@ -1,7 +1,7 @@
 #include "base/text.h"
 
 #include <array>
-#include <ranges>
+#include <vector>
 
 #include "cli/top/views.h"
 
@@ -38,7 +38,7 @@ std::string describe_sighting(const Sighting& sighting) {
   const net::Status& status = sighting.status;
   std::string lines = text("  process {} ({})\n", sighting.process, status.program);
   for (const auto& [name, traffic] : status.rails) lines += describe_rail(sighting, name, traffic);
-  for (const auto& [priority, queue] : std::views::reverse(status.queues)) {
+  for (const auto& [priority, queue] : std::vector(status.queues.rbegin(), status.queues.rend())) {
     lines += text("    {:<28} {} open, {} to send\n", text("queue at priority {}", priority), queue.operations,
                   in_units(static_cast<double>(queue.bytes)));
   }
