@@ -15,6 +15,8 @@ namespace {
 constexpr uint32_t kMessageTag = 0;
 constexpr uint32_t kWelcomeTag = 1;
 constexpr Duration kLateEnoughToLog = std::chrono::seconds(60);
+// A silent link fails at the same timeout, and knows more of the cause: a blocked port, or a stopped peer.
+constexpr Duration kLetLinkSpeakFirst = std::chrono::seconds(1);
 // Only whole messages count as progress, so a timeout also allows for moving them at this rate.
 constexpr double kSlowestBytesPerSecond = 10e6;
 
@@ -164,14 +166,15 @@ void Connection<M, W>::on_tick(Time now) {
   }
   Duration waited = now - waiting_since_;
   const std::optional<Duration>& timeout = endpoint_.settings().timeout;
-  if (timeout && waited > *timeout + time_to_move_open_bytes()) {
+  bool silent = endpoint_.silent(*link_);
+  if (timeout && waited > *timeout + time_to_move_open_bytes() + (silent ? kLetLinkSpeakFirst : Duration())) {
     give_up(Error(Fault::kTimedOut, text("no message has moved to or from {} for {:.1f} s; SENNIT_TIMEOUT is {:g} s",
                                          endpoint_.describe(*link_), to_seconds(waited), to_seconds(*timeout))));
     return;
   }
   // NCCL posts receives for peers that may compute for long, so a wait is a warning only if it is heading for a
   // failure.
-  bool doomed = timeout || endpoint_.silent(*link_);
+  bool doomed = timeout || silent;
   Duration log_after = doomed ? std::min(kLateEnoughToLog, endpoint_.settings().silence_limit() / 2) : kLateEnoughToLog;
   if (waited > log_after + time_to_move_open_bytes() && !std::exchange(logged_late_, true)) {
     log(doomed ? LogLevel::kWarn : LogLevel::kInfo, "still waiting for {} after {:.3g} s", endpoint_.describe(*link_),

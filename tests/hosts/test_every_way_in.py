@@ -77,11 +77,24 @@ def test_killed_ranks_leave_no_file(cluster, way):
     assert host.output.split() == ["137"] * 7
 
 
+def test_killed_pytorch_ranks_leave_no_file(cluster):
+    """They are killed once they share memory."""
+    kill = f"""export WORLD_SIZE=2
+        RANK=1 {job("backend", 100_000)} &>/dev/null & second=$!
+        {job("backend", 100_000)} &>/dev/null & first=$!
+        until grep -q ' rw-s .*sennit' /proc/$first/maps; do kill -0 $first || exit; sleep 0.05; done
+        {{ kill -KILL $first $second; wait $first; echo $?; wait; }} 2>/dev/null
+        find /dev/shm -mindepth 1"""
+    (host,) = cluster.run(1, kill)
+    assert host.output.split() == ["137"]
+
+
 @ways(WAYS, ["ring"])
-def test_a_blocked_port_is_named_with_its_cure(cluster, way):
+@pytest.mark.parametrize("verdict", ["reject with tcp reset", "drop"])
+def test_a_blocked_port_is_named_with_its_cure(cluster, way, verdict):
     cluster.needs("nft")
     command = f"SENNIT_TIMEOUT=5 {behind_the_firewall(way)} {job(way, 2)}"
-    for host in cluster.run(2, command, "--setup", firewall("reject with tcp reset")):
+    for host in cluster.run(2, command, "--setup", firewall(verdict)):
         assert host.status != 0
         assert re.search(r"10\.77\.0\.[12]:31002.*SENNIT_PORT_RANGE", host.output), host.output
 

@@ -193,7 +193,9 @@ def random_calls(rank, size, device="cpu"):
 
 
 @pytest.mark.parametrize(
-    ("size", "backend", "transport"), [(1, "sennit", "auto"), (2, "sennit_in_order", "tcp"), (3, "sennit", "auto")]
+    ("size", "backend", "transport"),
+    [(1, "sennit", "auto"), (2, "sennit_in_order", "tcp"), (3, "sennit", "auto")]
+    + ([(5, "sennit", "tcp")] if ranks.FULL else []),
 )
 def test_every_type_reduction_and_layout(size, backend, transport):
     ranks.run(random_calls, size, backend=backend, env={"SENNIT_TRANSPORT": transport})

@@ -60,6 +60,23 @@ def test_a_living_child_does_not_hide_a_killed_rank(transport):
     assert [outcome.status for outcome in outcomes] == [0, 0, -signal.SIGKILL, 0], show(outcomes)
 
 
+def train_with_forked_workers(rank, size):
+    """Each epoch forks two workers, which exit in mid-run."""
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(LARGE, 1, bias=False))
+    samples = [torch.full((LARGE,), float(rank + step)) for step in range(4)]
+    loader = torch.utils.data.DataLoader(samples, num_workers=2, multiprocessing_context="fork")
+    for _ in range(3):
+        for step, batch in enumerate(loader):
+            model.zero_grad()
+            model(batch).sum().backward()
+            assert (model.module.weight.grad == step + 0.5).all(), "wrong gradients"
+
+
+@TRANSPORTS
+def test_forked_workers_disturb_no_training(transport):
+    ranks.run(train_with_forked_workers, 2, backend="sennit", env={"SENNIT_TRANSPORT": transport})
+
+
 def wait_for_a_stopped_rank(rank, size, file):
     dist.init_process_group("sennit", store=dist.FileStore(file, size), rank=rank, world_size=size)
     pids = [None] * size
