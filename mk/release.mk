@@ -44,9 +44,9 @@ install: release
 
 MANYLINUX := $(BUILD)/manylinux
 TOOLCHAIN := $(abspath $(MANYLINUX))/toolchain
-# With its own specs, conda's compiler would write its folder into every search path.
+# With its own specs, conda's compiler would write its folder into every search path. It also warns, wrongly, in fmt.
 FOR_MANYLINUX = BUILD=$(MANYLINUX) CXX=$(TOOLCHAIN)/bin/$(shell uname -m)-conda-linux-gnu-g++ \
-  CXXFLAGS='-idirafter $(TOOLCHAIN)/include' LDFLAGS=-specs=builtin.specs
+  CXXFLAGS='-idirafter $(TOOLCHAIN)/include' LDFLAGS=-specs=builtin.specs WARNINGS=
 
 wheel: deps-wheel
 	@$(MAKE) $(SUBMAKE_FLAGS) release $(FOR_MANYLINUX)

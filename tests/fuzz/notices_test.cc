@@ -23,6 +23,7 @@ std::shared_ptr<Engine> lone_engine() {
 std::vector<std::unique_ptr<Group>> form_group(const std::shared_ptr<Engine>& engine) {
   std::vector<std::unique_ptr<Group>> members;
   std::vector<net::Contact> contacts;
+  contacts.reserve(kRanks);
   for (int rank = 0; rank < kRanks; ++rank) {
     contacts.push_back(members.emplace_back(std::make_unique<Group>(engine))->contact());
   }
