@@ -1,13 +1,13 @@
 #pragma once
 
 #include <array>
-#include <condition_variable>
 #include <functional>
 #include <mutex>
 #include <thread>
 #include <utility>
 #include <vector>
 
+#include "base/condition.h"
 #include "base/list.h"
 #include "collectives/device/access.h"
 #include "kernels/cuda/driver.h"
@@ -84,7 +84,7 @@ class Worker {
   std::vector<Watched> watched_;
 
   std::mutex mutex_;
-  std::condition_variable changed_;
+  Condition changed_;
   List<Batch, Batch> waiting_;
   List<Batch, Batch> done_;
   std::vector<Watched> recorded_;

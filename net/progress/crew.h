@@ -1,13 +1,13 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <cstddef>
 #include <mutex>
 #include <span>
 #include <thread>
 #include <vector>
 
+#include "base/condition.h"
 #include "base/list.h"
 
 namespace sennit::net {
@@ -49,7 +49,7 @@ class Crew {
   std::atomic<int> unfinished_{0};
   std::atomic<int> asleep_{0};
   std::mutex mutex_;
-  std::condition_variable wake_;
+  Condition wake_;
   bool stopping_ = false;
 };
 

@@ -1,11 +1,11 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <mutex>
 #include <thread>
 
 #include "base/clock.h"
+#include "base/condition.h"
 #include "base/descriptor.h"
 #include "net/progress/poller.h"
 
@@ -88,7 +88,7 @@ class Driver {
   bool led_ = false;
   bool leader_asleep_ = false;
   int followers_ = 0;
-  std::condition_variable something_ended_;
+  Condition something_ended_;
   Bell leader_bell_;
 
   // Callers set these two, and the background thread clears them each time it looks.

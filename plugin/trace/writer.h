@@ -1,10 +1,10 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <mutex>
 #include <string>
 
+#include "base/condition.h"
 #include "plugin/trace/file.h"
 
 namespace sennit::plugin {
@@ -33,8 +33,8 @@ class TraceWriter {
   const std::string path_;
   TraceFile file_;
   std::mutex mutex_;
-  std::condition_variable wanted_;
-  std::condition_variable progressed_;
+  Condition wanted_;
+  Condition progressed_;
   std::string waiting_;
   uint64_t added_ = 0;
   uint64_t written_ = 0;

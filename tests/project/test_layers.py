@@ -58,14 +58,22 @@ def test_a_layer_includes_only_those_below_it(layer):
     assert offences == []
 
 
-def test_only_the_settings_read_the_environment():
-    readers = [
+def library_sources_with(pattern: str) -> list[str]:
+    return [
         str(source.relative_to(ROOT))
         for layer in LIBRARY
         for source in sources_of(layer)
-        if re.search(r"\b((secure_)?getenv|environ)\b", re.sub(r"//.*", "", source.read_text()))
+        if re.search(pattern, re.sub(r"//.*", "", source.read_text()))
     ]
-    assert readers == ["base/misspellings.cc", "base/settings.cc"]
+
+
+def test_only_the_settings_read_the_environment():
+    assert library_sources_with(r"\b((secure_)?getenv|environ)\b") == ["base/misspellings.cc", "base/settings.cc"]
+
+
+def test_the_library_has_one_kind_of_timed_wait():
+    """In the wheel for glibc 2.28, the standard ones follow the wall clock."""
+    assert library_sources_with(r"condition_variable|timed_mutex|pthread_cond_") == ["base/condition.h"]
 
 
 # What each part of the Python package may import besides itself. "sennit" is the public module.
