@@ -18,7 +18,6 @@ from installing import (
     dynamic_entries,
     execute,
     output,
-    pip,
     versions_needed,
 )
 
@@ -122,8 +121,8 @@ def test_it_runs_beside_condas_libraries(manylinux_wheel, tmp_path, oldest):
         "--channel",
         "conda-forge",
     ]
-    output([*create, "python=3.11" if oldest else "python", *libraries])
-    output(pip(tmp_path / "conda/bin/python", "install", manylinux_wheel))
+    output([*create, "python=3.11" if oldest else "python", "pip", *libraries])
+    output([tmp_path / "conda/bin/python", "-m", "pip", "install", "--no-index", manylinux_wheel])
     installed = Installation.in_venv(tmp_path / "conda")
     condas = {"LD_LIBRARY_PATH": tmp_path / "conda/lib", "LD_PRELOAD": "libstdc++.so.6"}
 
