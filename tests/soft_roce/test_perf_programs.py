@@ -48,4 +48,5 @@ def test_with_no_setting_both_rails_take_over_from_tcp(guest):
     case = guest.run(f"{guest.SLOW_TCP} ranks 2 all_reduce_perf -b 4M -e 4M -n 1 -w 0", pairs=2)
     case.expect_right_results()
     case.expect_verbs_carried(16 * MIB)
-    assert min(case.counter(f"ve{end}", "tx_bytes") for end in range(4)) > MIB, str(case)
+    # Shares follow measured speed, which load distorts. A rail without payload carries under 42 KiB.
+    assert min(case.counter(f"ve{end}", "tx_bytes") for end in range(4)) > MIB // 8, str(case)
