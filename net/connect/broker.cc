@@ -169,6 +169,7 @@ void Broker::connect(uint64_t epoch, const verbs::RailAddress& theirs) {
 
 void Broker::on_connected(uint64_t epoch) {
   Unfinished& unfinished = unfinished_.at(epoch);
+  unfinished.connected = true;
   if (!leads()) return say({.topic = Topic::kAcceptance, .epoch = epoch, .rail = unfinished.rail->address()});
   unfinished.calls = 1;
   unfinished.rail->call();
@@ -201,9 +202,11 @@ void Broker::refuse(uint64_t epoch, const std::string& reason, Blame blame) {
 }
 
 void Broker::forget(uint64_t epoch, const std::string& reason, Blame blame) {
-  if (auto dropped = unfinished_.extract(epoch); dropped && blame == Blame::kPath) {
-    dropped.mapped().rail->abandon();
-    fabric_->doubt(dropped.mapped().rail->traits().port);
+  if (auto dropped = unfinished_.extract(epoch)) {
+    verbs::VerbsRail& rail = *dropped.mapped().rail;
+    // Whoever is to blame, a connected rail's calls may be stuck on a dead link.
+    if (blame == Blame::kPath || dropped.mapped().connected) rail.abandon();
+    if (blame == Blame::kPath) fabric_->doubt(rail.traits().port);
   }
   // This end may have heard the other, which then gave up.
   link_.retire(epoch);

@@ -30,6 +30,7 @@ class Broker final : private RailMaker {
     uint8_t peers_mtu = 0;
     std::optional<int> calls;  // the leader's so far, once it is connected
     bool connecting = false;
+    bool connected = false;
   };
 
   void on_wanted() override;

@@ -58,7 +58,7 @@ struct Options {
   bool moves_payloads = true;
   // Writes to GPU memory stay invisible until the port that took them has served an RDMA read of GPU memory.
   bool gpu_needs_flush = false;
-  // As on Soft-RoCE with packets on a dead link, destroy_qp does not return while this is set.
+  // As on Soft-RoCE with packets on a dead link, destroying a queue pair that has sent waits while this is set.
   bool destroying_waits = false;
   size_t locked_memory_limit = SIZE_MAX;
 };

@@ -173,9 +173,9 @@ FAKE_VERBS_EXPORT int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask
 }
 
 FAKE_VERBS_EXPORT int ibv_destroy_qp(ibv_qp* qp) {
-  auto waits = [] {
+  auto waits = [qp] {
     Locked locked;
-    return fabric.options.destroying_waits;
+    return fabric.options.destroying_waits && static_cast<QueuePair*>(qp)->view->requests > 0;
   };
   while (waits()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
   Locked locked;
