@@ -149,7 +149,10 @@ TEST_P(Endings, ALateRankIsNamedAtTheTimeout) {
         EXPECT_TRUE(fails_with(trial.start(nullptr), SENNIT_TIMED_OUT, {"all-reduce", "rank 2"}));
       }
       me.meet();
-      EXPECT_TRUE(fails_with(sennit_barrier(me.group, 0, nullptr), SENNIT_TIMED_OUT));
+      sennit_status next = sennit_barrier(me.group, 0, nullptr);
+      // The late rank may read the others' call, which is not its own, before the news of their timeout.
+      if (me.rank == 2 && next == SENNIT_MISMATCH) return;
+      EXPECT_TRUE(fails_with(next, SENNIT_TIMED_OUT));
     });
   }
 }

@@ -95,11 +95,19 @@ TEST_P(PortLoss, ASpareStandsInUntilTheOwnPortIsBack) {
 TEST_P(PortLoss, TrafficDoesNotWaitForTheLostQueuePairsToBeDestroyed) {
   Pair pair = pair_with();
   pair.warm_up();
+  // A port that still says that it is active is dialled again, with newer queue pairs.
+  auto lost_pairs = [count = fake::queue_pairs().size()] {
+    std::vector<fake::QueuePairView> pairs = fake::queue_pairs();
+    pairs.resize(count);
+    return pairs;
+  };
+  auto works = [](const fake::QueuePairView& view) { return view.alive && view.attributes.qp_state == IBV_QPS_RTS; };
+  ASSERT_TRUE(std::ranges::any_of(lost_pairs(), works));
   fake::set_options({.destroying_waits = true});
   survives(pair, [] { fake::take_down("fake1:1", GetParam()); });
-  EXPECT_THAT(working_pairs(), testing::IsEmpty());
+  EXPECT_TRUE(std::ranges::none_of(lost_pairs(), works));
   fake::set_options({});
-  EXPECT_TRUE(comes_true([] { return std::ranges::none_of(fake::queue_pairs(), &fake::QueuePairView::alive); }));
+  EXPECT_TRUE(comes_true([&] { return std::ranges::none_of(lost_pairs(), &fake::QueuePairView::alive); }));
 }
 
 INSTANTIATE_TEST_SUITE_P(Failover, PortLoss, testing::Values(fake::Event::kRaised, fake::Event::kNone),
