@@ -20,7 +20,7 @@ training-venv: deps-training cli
 	@$(MAKE) $(SUBMAKE_FLAGS) fill-venv
 
 run-tests: training-venv all test-programs
-	@$(VENV_PYTHON) $(RUN_TESTS) $(TEST_PROGRAMS) $(PYTEST_FILES)
+	@$(VENV_PYTHON) $(RUN_TESTS) --two-at-once $(TEST_PROGRAMS) $(PYTEST_FILES)
 
 # One after the other, since tests that share the cores are slow, and the second even if the first fails.
 test-sanitizers:

@@ -1,4 +1,4 @@
-"""Runs GoogleTest programs and pytest files one by one, each under a deadline, and adds up their results."""
+"""Runs GoogleTest programs and pytest files, each under a deadline, and adds up their results."""
 
 import argparse
 import contextlib
@@ -7,14 +7,20 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from xml.etree import ElementTree
 
 LOG_LINES_SHOWN = 150
 PYTEST_COLLECTED_NOTHING = 5
+
+stopping = threading.Event()
+printing = threading.Lock()
 
 
 @dataclass
@@ -67,10 +73,11 @@ def run_until(deadline: float, command: list[str], log: Path, build: Path) -> in
             env=os.environ | {"BUILD": str(build)},
             start_new_session=True,
         )
+    end = time.monotonic() + deadline
     try:
-        return process.wait(deadline)
-    except subprocess.TimeoutExpired:
-        return None
+        while process.poll() is None and time.monotonic() < end and not stopping.wait(0.05):
+            pass
+        return process.returncode
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
@@ -129,28 +136,47 @@ def show_summary(total: Results) -> None:
     print(total)
 
 
+def run_in_turn(take: Callable[[], Path], build: Path, deadline: float) -> Results:
+    """Runs suites until `take` raises IndexError."""
+    total = Results()
+    while True:
+        try:
+            suite = take()
+        except IndexError:
+            return total
+        log = build / "test-logs" / f"{suite.parent.name}-{suite.stem}.log"
+        start = time.monotonic()
+        results = run_suite(suite, build, deadline, log)
+        if stopping.is_set():
+            return total
+        with printing:
+            if results.failed:
+                show_log(log)
+            verdict = "FAIL" if results.failed else "ok  "
+            print(f"  {verdict} {suite} ({results}; {time.monotonic() - start:.0f} s)", flush=True)
+        total.add(results)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, required=True, help="the build folder; logs go to its test-logs/")
     parser.add_argument("--deadline", type=float, required=True, help="seconds for each suite")
+    parser.add_argument("--two-at-once", action="store_true", help="work from both ends of the list")
     parser.add_argument("suites", type=Path, nargs="+", help="GoogleTest programs and pytest files")
     arguments = parser.parse_args()
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the running suite is ended too
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that running suites are ended too
 
-    logs = arguments.build / "test-logs"
-    logs.mkdir(parents=True, exist_ok=True)
+    (arguments.build / "test-logs").mkdir(parents=True, exist_ok=True)
+    # From both ends, since neighbours are alike: the first suites mostly wait, and the last mostly compute.
+    waiting = deque(arguments.suites)
+    ends = [waiting.popleft, waiting.pop] if arguments.two_at_once else [waiting.popleft]
     total = Results()
-    for suite in arguments.suites:
-        log = logs / f"{suite.parent.name}-{suite.stem}.log"
-        start = time.monotonic()
-        results = run_suite(suite, arguments.build, arguments.deadline, log)
-        if results.failed:
-            show_log(log)
-        print(
-            f"  {'FAIL' if results.failed else 'ok  '} {suite} ({results}; {time.monotonic() - start:.0f} s)",
-            flush=True,
-        )
-        total.add(results)
+    with ThreadPoolExecutor() as threads:
+        try:
+            for lane in [threads.submit(run_in_turn, end, arguments.build, arguments.deadline) for end in ends]:
+                total.add(lane.result())
+        finally:
+            stopping.set()
     show_summary(total)
     return 1 if total.failed else 0
 

@@ -1,7 +1,9 @@
 """`make test` must never count a crash, a hang or an empty suite as a pass."""
 
+import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -10,14 +12,17 @@ RUNNER = Path(__file__).parents[2] / "tools/run_tests.py"
 WRITE_GOOD_REPORT = """echo '<testsuites><testcase classname="A" name="B"/></testsuites>' > "${1#*xml:}"\n"""
 
 
-def run(folder: Path, suite: Path, deadline: float = 120) -> tuple[int, list[str]]:
-    command = [sys.executable, RUNNER, "--build", folder, "--deadline", str(deadline), suite]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=180, cwd=folder)
+def command(folder, *words, deadline=120):
+    return [sys.executable, RUNNER, "--build", folder, "--deadline", str(deadline), *words]
+
+
+def run(folder, *words, **options):
+    result = subprocess.run(command(folder, *words, **options), capture_output=True, text=True, timeout=180, cwd=folder)
     return result.returncode, result.stdout.splitlines()
 
 
-def program(folder: Path, script: str) -> Path:
-    path = folder / "fake_test"
+def program(folder: Path, script: str, name: str = "fake_test") -> Path:
+    path = folder / name
     path.write_text(f"#!/bin/sh\n{script}\n")
     path.chmod(0o755)
     return path
@@ -48,6 +53,25 @@ def test_a_hang_is_a_failure(tmp_path):
     status, lines = run(tmp_path, program(tmp_path, "sleep 1000"), deadline=0.2)
     assert (status, lines[-1]) == (1, "0 passed, 1 failed, 0 skipped")
     assert "still running" in lines[-2]
+
+
+def test_the_first_and_last_suites_run_together_and_all_are_counted(tmp_path):
+    meet = "touch {}; until [ -e {} ]; do sleep 0.01; done\n" + WRITE_GOOD_REPORT
+    first, last = program(tmp_path, meet.format("a", "z"), "first"), program(tmp_path, meet.format("z", "a"), "last")
+    status, lines = run(tmp_path, "--two-at-once", first, program(tmp_path, "exit 0"), last)
+    assert (status, lines[-1]) == (1, "2 passed, 1 failed, 0 skipped")
+
+
+def test_a_runner_that_is_ended_ends_its_suites(tmp_path):
+    suites = [program(tmp_path, 'echo $$ > "$0.new"; mv "$0.new" "$0.pid"; exec sleep 1000', name) for name in "ab"]
+    with subprocess.Popen(command(tmp_path, "--two-at-once", *suites)) as runner:
+        while len(pids := list(tmp_path.glob("*.pid"))) < 2:
+            time.sleep(0.01)
+        runner.terminate()
+    assert runner.returncode == 143
+    for pid in pids:
+        with pytest.raises(ProcessLookupError):
+            os.kill(int(pid.read_text()), 0)
 
 
 def test_a_file_may_skip_as_a_whole(tmp_path):
