@@ -58,8 +58,9 @@ def test_a_dead_nic_beside_a_living_one_is_a_warning(cluster):
 
 
 def test_a_switch_port_that_drops_jumbo_frames_is_an_error(cluster):
+    """A NIC cuts TCP's batches into packets. A veth would pass them on whole, through a port of any MTU."""
     ports = "ip link set host0-eth0 mtu 9000; ip link set host1-eth0 mtu 9000"
-    status, links, _ = examine(cluster, 3, "--setup", "ip link set eth0 mtu 9000", before=ports)
+    status, links, _ = examine(cluster, 3, "--setup", "ip link set eth0 mtu 9000 gso_max_segs 1", before=ports)
     ((level, _, words),) = saying(links, "drop full-sized packets")
     assert (status, level) == (1, "error") and "the fault is at eth0 of host2 (rank 2): " in words
 
