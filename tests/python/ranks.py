@@ -83,10 +83,11 @@ def launch(function, size, *arguments, backend=None, env=None, deadline=120, rat
     after_failure: seconds that the other ranks are given once one has failed; by default, until the deadline.
     gpu: whether the ranks see a stand-in GPU; see fake_gpu.py.
     """
-    variables = {"WORLD_SIZE": size, "LOCAL_WORLD_SIZE": size, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    variables = {"WORLD_SIZE": size, "LOCAL_WORLD_SIZE": size, "MASTER_ADDR": "127.0.0.1"}
     variables |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
     variables |= {"SENNIT_TRANSPORT": "tcp"} if rate else {}
-    with tempfile.TemporaryDirectory(prefix="sennit-ranks-") as folder:
+    with tempfile.TemporaryDirectory(prefix="sennit-ranks-") as folder, reserved_port() as port:
+        variables["MASTER_PORT"] = port
         job = {
             "folder": Path(folder),
             "size": size,
@@ -101,10 +102,13 @@ def launch(function, size, *arguments, backend=None, env=None, deadline=120, rat
         return [_read_outcome(Path(folder), rank, status) for rank, status in enumerate(statuses)]
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+@contextlib.contextmanager
+def reserved_port():
+    """A program may listen on it by number, but the kernel hands it to nobody who asks for any port."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
 
 
 def on_slow_link(rate, command, seconds):
