@@ -101,7 +101,6 @@ TEST_P(PortLoss, TrafficDoesNotWaitForTheLostQueuePairsToBeDestroyed) {
     pairs.resize(count);
     return pairs;
   };
-  auto works = [](const fake::QueuePairView& view) { return view.alive && view.attributes.qp_state == IBV_QPS_RTS; };
   ASSERT_TRUE(std::ranges::any_of(lost_pairs(), works));
   fake::set_options({.destroying_waits = true});
   survives(pair, [] { fake::take_down("fake1:1", GetParam()); });

@@ -91,10 +91,12 @@ std::string route_of(const Station& station) {
   return station.endpoint->describe(*station.link);
 }
 
+bool works(const fake::QueuePairView& pair) { return pair.alive && pair.attributes.qp_state == IBV_QPS_RTS; }
+
 std::vector<fake::QueuePairView> working_pairs(const std::string& port) {
   std::vector<fake::QueuePairView> pairs = fake::queue_pairs();
   std::erase_if(pairs, [&](const fake::QueuePairView& pair) {
-    return !pair.alive || pair.attributes.qp_state != IBV_QPS_RTS || (!port.empty() && pair.port != port);
+    return !works(pair) || (!port.empty() && pair.port != port);
   });
   return pairs;
 }

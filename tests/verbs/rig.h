@@ -49,7 +49,9 @@ bool has_ended(const Station& station, const auto& transfer) {
   return transfer.ended;
 }
 
-// The queue pairs that are ready to send, of that port or of all.
+// Whether it is ready to send.
+bool works(const fake::QueuePairView& pair);
+// Those that work, of that port or of all.
 std::vector<fake::QueuePairView> working_pairs(const std::string& port = "");
 // Each as in "fake0:1>fake1:1".
 std::set<std::string> working_paths();
