@@ -139,7 +139,12 @@ std::vector<const char*> tested_transports() {
   return {"tcp", "shm"};
 }
 
+#ifdef __SANITIZE_THREAD__
+// Some jobs take most of a minute there.
+std::chrono::seconds patience() { return std::chrono::seconds(240); }
+#else
 std::chrono::seconds patience() { return std::chrono::seconds(full_run() ? 240 : 60); }
+#endif
 
 bool eventually(const std::function<bool()>& condition) {
   auto deadline = std::chrono::steady_clock::now() + patience();

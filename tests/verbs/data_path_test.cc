@@ -128,15 +128,19 @@ TEST(DataPath, BulkTrafficBringsMoreQueuePairsAndUsesThem) {
   pair.pause();
 
   // With nothing completing, each takes its fill of a large message.
+  std::vector<std::byte> message = pattern(16 * kMiB, 1);
+  auto& receive = pair.b->receive(1, 16 * kMiB);
+  pair.pause();
+  // Nothing slow may follow, since a rail that is held for a second is given up.
   fake::hold("fake0:1");
   uint64_t before = fake::counts().writes.bytes;
-  auto& receive = pair.b->receive(1, 16 * kMiB);
-  pair.a->send(1, 16 * kMiB);
+  auto& send = pair.a->lend(1, message);
   EXPECT_TRUE(comes_true([&] { return fake::counts().writes.bytes - before >= 2 * kMiB; }));
   pair.pause(1);
   EXPECT_LE(fake::counts().writes.bytes - before, 6 * kMiB);
   fake::release();
   EXPECT_TRUE(pair.b->gets(receive, 16 * kMiB));
+  EXPECT_TRUE(pair.a->succeeds(send));
 }
 
 TEST(DataPath, ASenderNeverOverrunsAReceiverThatIsBusy) {
