@@ -56,8 +56,8 @@ def test_a_hang_is_a_failure(tmp_path):
 
 
 def test_the_first_and_last_suites_run_together_and_all_are_counted(tmp_path):
-    meet = "touch {}; until [ -e {} ]; do sleep 0.01; done\n" + WRITE_GOOD_REPORT
-    first, last = program(tmp_path, meet.format("a", "z"), "first"), program(tmp_path, meet.format("z", "a"), "last")
+    meet = 'touch "$0.runs"; until [ -e a.runs -a -e z.runs ]; do sleep 0.01; done\n' + WRITE_GOOD_REPORT
+    first, last = (program(tmp_path, meet, name) for name in "az")
     status, lines = run(tmp_path, "--two-at-once", first, program(tmp_path, "exit 0"), last)
     assert (status, lines[-1]) == (1, "2 passed, 1 failed, 0 skipped")
 
