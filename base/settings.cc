@@ -12,6 +12,7 @@
 #include "base/hash.h"
 #include "base/misspellings.h"
 #include "base/rdma_settings.h"
+#include "base/sharing_settings.h"
 
 namespace sennit {
 namespace {
@@ -48,11 +49,18 @@ bool parse_flag(std::string_view value, bool& into) {
   return true;
 }
 
+bool parse_real(std::string_view value, double least, double most, double& into) {
+  double number = 0;
+  const char* end = value.data() + value.size();
+  auto [stop, error] = std::from_chars(value.data(), end, number);
+  if (error != std::errc() || stop != end || !(number >= least && number <= most)) return false;
+  into = number;
+  return true;
+}
+
 bool parse_timeout(std::string_view value, Settings& into) {
   double seconds = 0;
-  const char* end = value.data() + value.size();
-  auto [stop, error] = std::from_chars(value.data(), end, seconds);
-  if (error != std::errc() || stop != end || !(seconds >= 0.1 && seconds <= 1e9)) return false;
+  if (!parse_real(value, 0.1, 1e9, seconds)) return false;
   into.timeout = from_seconds(seconds);
   return true;
 }
@@ -80,6 +88,32 @@ template <std::string Settings::*kField>
 bool parse_text(std::string_view value, Settings& into) {
   into.*kField = value;
   return true;
+}
+
+bool parse_arbiter(std::string_view value, SharingSettings& into) { return parse_flag(value, into.arbiter); }
+
+// Ranks may start in different folders.
+bool parse_directory(std::string_view value, SharingSettings& into) {
+  if (value.starts_with('/')) into.directory = value;
+  return value.starts_with('/');
+}
+
+bool parse_job(std::string_view value, SharingSettings& into) {
+  into.job = value;
+  return true;
+}
+
+bool parse_weight(std::string_view value, SharingSettings& into) { return parse_real(value, 1e-3, 1e3, into.weight); }
+
+bool parse_steps(std::string_view value, SharingSettings& into) {
+  return parse_within(value, 1, 1'000'000'000'000, into.steps);
+}
+
+// The row of a setting that parse_sharing_settings reads.
+template <bool (*kParse)(std::string_view, SharingSettings&)>
+bool check(std::string_view value, Settings& /*into*/) {
+  SharingSettings unused;
+  return kParse(value, unused);
 }
 
 constexpr std::array kRows = {
@@ -154,6 +188,22 @@ constexpr std::array kRows = {
                "A random text, new for each job and equal on its ranks. They prove to each other that they have it "
                "before the rendezvous tells or believes anything. NCCL jobs and the PyTorch backend do not use it.",
                [](std::string_view v, Settings&) { return v.size() >= 16; }},
+    SettingRow{"SENNIT_ARBITER", "on or off", "on",
+               "Whether the job takes turns on the network with the other jobs of its hosts.", check<parse_arbiter>},
+    SettingRow{"SENNIT_ARBITER_DIR", "an absolute path", "unset",
+               "A local directory through which the jobs of different users or containers find each other. Whoever "
+               "may enter it takes part.",
+               check<parse_directory>},
+    SettingRow{"SENNIT_JOB", "any text", "from the launcher or sennit run",
+               "The job's name. Processes that have one name are never rivals.", check<parse_job>},
+    SettingRow{"SENNIT_JOB_WEIGHT", "0.001 to 1000", "1",
+               "A job of twice the weight stands like one that has half as much left to send. Give all ranks the "
+               "same.",
+               check<parse_weight>},
+    SettingRow{"SENNIT_JOB_STEPS", "1 to 1000000000000", "unknown",
+               "The steps that the job has left when it starts. Jobs that will end sooner go first. Give all ranks "
+               "the same.",
+               check<parse_steps>},
     SettingRow{"SENNIT_SERVE_GLOO", "0 or 1", "1",
                "Under sennit run, whether sennit's backend serves PyTorch's requests for gloo.",
                [](std::string_view v, Settings& s) { return parse_flag(v, s.serve_gloo); }},
@@ -226,6 +276,20 @@ Settings parse_settings(const std::function<const char*(const char*)>& lookup) {
          "SENNIT_ALGORITHM={} does not add in rank order, which SENNIT_DETERMINISTIC=1 asks for; unset one of them",
          algorithm_setting(settings.algorithm, settings.radix));
   }
+  return settings;
+}
+
+SharingSettings parse_sharing_settings(const std::function<const char*(const char*)>& lookup) {
+  SharingSettings settings;
+  auto read = [&](const char* name, auto parse) {
+    const char* raw = lookup(name);
+    if (raw != nullptr) parse(trimmed(raw), settings);
+  };
+  read("SENNIT_ARBITER", parse_arbiter);
+  read("SENNIT_ARBITER_DIR", parse_directory);
+  read("SENNIT_JOB", parse_job);
+  read("SENNIT_JOB_WEIGHT", parse_weight);
+  read("SENNIT_JOB_STEPS", parse_steps);
   return settings;
 }
 

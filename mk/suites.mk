@@ -19,6 +19,7 @@ $(eval $(call suite,simulation,$(call objects_of,tests/collectives/trial.cc test
 $(BUILD)/tests/simulation_test: LIBS += $(shell sed -n 's/.*__wrap_\(\w*\).*/-Wl,--wrap=\1/p' tests/simulation/system_calls.cc)
 endif
 $(eval $(call suite,net,$(NET_OBJECTS)))
+$(eval $(call suite,arbiter,$(NET_OBJECTS)))
 $(eval $(call suite,collectives,$(COLLECTIVES_OBJECTS)))
 $(eval $(call suite,plugin,$(PLUGIN_OBJECTS)))
 $(eval $(call suite,contract,| library))

@@ -9,6 +9,7 @@
 #include "net/connect/switchboard.h"
 #include "net/progress/doorbell.h"
 #include "net/progress/driver.h"
+#include "net/sharing/turnstile.h"
 #include "net/status/server.h"
 
 namespace sennit::net {
@@ -43,6 +44,7 @@ class Endpoint::Core final : public Driven {
  public:
   Core(const Settings& settings, const Host& host)
       : poller(stream_threads(settings, host), home_node(host)),
+        turnstile(host),
         site(home_node(host)),
         switchboard(settings, host, poller, site),
         driver(poller, *this, tick_period(settings)),
@@ -50,6 +52,7 @@ class Endpoint::Core final : public Driven {
         status_server_(switchboard.card().id),
         tick_period_(tick_period(settings)),
         linger_limit_(std::min(kLingerLimit, settings.silence_limit())) {
+    site.turnstile = &turnstile;
     driver.start(home_node(host));
     std::lock_guard lock(living().mutex);
     living().cores.insert(this);
@@ -66,6 +69,7 @@ class Endpoint::Core final : public Driven {
   }
 
   bool settle() override {
+    if (turnstile.holds()) turnstile.resume_open_turns();
     bool due = site.completions.any_due() || !site.stirred.empty() || !site.notices.empty();
     if (due) run_what_is_due();
     return due;
@@ -92,6 +96,8 @@ class Endpoint::Core final : public Driven {
     return site.completions.any_pending() || !site.stirred.empty() || poller.awaits_room() || poller.expects_ring();
   }
 
+  Duration patience() const override { return turnstile.holds() ? turnstile.patience() : Duration::max(); }
+
   // The action may add links.
   template <class Action>
   void for_each_link(Action action) {
@@ -99,6 +105,7 @@ class Endpoint::Core final : public Driven {
   }
 
   Poller poller;
+  sharing::Turnstile turnstile;
   Site site;
   Switchboard switchboard;
   Driver driver;
@@ -140,6 +147,17 @@ class Endpoint::Core final : public Driven {
       if (!site.notices.empty()) deliver_notices();
       if (!site.stirred.empty()) pump_links();
     } while (site.completions.any_due());
+    if (turnstile.active()) review_sharing();
+  }
+
+  void review_sharing() {
+    while (!site.engaged.empty() && !site.engaged.first()->engaged()) site.engaged.pop_front();
+    uint32_t news = turnstile.news();
+    turnstile.review(!site.engaged.empty());
+    if (turnstile.news() == news) return;
+    for_each_link([](Link& link) {
+      if (link.connected()) link.stir();
+    });
   }
 
   void deliver_notices() {
@@ -170,6 +188,7 @@ class Endpoint::Core final : public Driven {
       link.outbox().list_undelivered([&](int priority, uint64_t bytes) { status.queues[priority].bytes += bytes; });
     });
     for (const auto& [number, mailbox] : reporting) mailbox->report(status);
+    turnstile.report(status);
   }
 
   void report_unmatched(Link& link) {

@@ -36,13 +36,14 @@ enum class Kind : uint8_t {
   kGoodbye,   // the endpoint is closing in good order
 };
 
-inline constexpr uint8_t kEager = 1;     // a whole message, sent against credit
-inline constexpr uint8_t kAsked = 2;     // an ask for this message was sent, and may still be on its way
-inline constexpr uint8_t kAckNow = 4;    // the sender is waiting for the acknowledgement
-inline constexpr uint8_t kPlaced = 8;    // the payload was written into the granted window, and does not follow
-inline constexpr uint8_t kVoid = 16;     // stands in for a numbered frame whose transfer was cancelled
-inline constexpr uint8_t kAlert = 32;    // on a pulse: a lane is stalled, so pulse on all of them at every tick
-inline constexpr uint8_t kRetired = 64;  // on a fence: nothing was wrong with the rail
+inline constexpr uint8_t kEager = 1;      // a whole message, sent against credit
+inline constexpr uint8_t kAsked = 2;      // an ask for this message was sent, and may still be on its way
+inline constexpr uint8_t kAckNow = 4;     // the sender is waiting for the acknowledgement
+inline constexpr uint8_t kPlaced = 8;     // the payload was written into the granted window, and does not follow
+inline constexpr uint8_t kVoid = 16;      // stands in for a numbered frame whose transfer was cancelled
+inline constexpr uint8_t kAlert = 32;     // on a pulse: a lane is stalled, so pulse on all of them at every tick
+inline constexpr uint8_t kRetired = 64;   // on a fence: nothing was wrong with the rail
+inline constexpr uint8_t kVerdict = 128;  // on a pulse: it tells the job's standing; see net/sharing/turnstile.h
 
 struct Header {
   Kind kind = Kind::kPulse;

@@ -36,6 +36,17 @@ Json json_of(const net::Status::Activity& one) {
           {"failure", or_null(one.failure)}};
 }
 
+Json json_of_sharing(const net::Status& status) {
+  Json order = Json::array();
+  for (const net::Status::Contender& one : status.order) {
+    order.push_back({{"job", one.job}, {"own", one.own != 0}, {"level", one.level}, {"reason", one.reason}});
+  }
+  return {{"place", place_of(status) > 0 ? Json(place_of(status)) : Json()},
+          {"order", order},
+          {"yielded_seconds", static_cast<double>(status.sharing.yielded_milliseconds) / 1000},
+          {"why_not", or_null(status.sharing.why_not)}};
+}
+
 Json json_of(const Sighting& sighting) {
   const net::Status& status = sighting.status;
   Json queues = Json::array();
@@ -51,6 +62,7 @@ Json json_of(const Sighting& sighting) {
           {"trouble", or_null(sighting.trouble)},
           {"rails", json_of_rails(sighting)},
           {"queues", queues},
+          {"sharing", json_of_sharing(status)},
           {"activities", activities},
           {"activities_left_out", status.left_out}};
 }

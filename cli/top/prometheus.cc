@@ -42,6 +42,10 @@ std::string as_prometheus(const Survey& survey) {
   Metric open("sennit_open_operations", "Calls that have not ended.");
   Metric still("sennit_still_seconds", "The longest time for which an open operation has not moved.");
   Metric failed("sennit_failures", "Groups, or peers under NCCL, that have failed.");
+  Metric place("sennit_sharing_place", "The job's place among those that share its NICs, from 1.");
+  Metric jobs("sennit_sharing_jobs", "The jobs that share its NICs, itself included.");
+  Metric level("sennit_sharing_level", "What the job is ordered by; the least goes first.");
+  Metric yielded("sennit_yielded_seconds_total", "The time for which frames were held for a higher job.");
   for (const Sighting& sighting : survey.sightings) {
     std::string process = text("pid=\"{}\",{}", sighting.process, label("endpoint", sighting.endpoint));
     answers.add(process, sighting.trouble.empty() ? 1 : 0);
@@ -64,9 +68,15 @@ std::string as_prometheus(const Survey& survey) {
     for (const net::Status::Activity& one : status.activities) longest = std::max(longest, one.still_milliseconds);
     still.add(who, static_cast<double>(longest) / 1000);
     failed.add(who, std::ranges::count_if(status.activities, [](const auto& one) { return !one.failure.empty(); }));
+    if (place_of(status) == 0) continue;
+    place.add(who, place_of(status));
+    jobs.add(who, status.order.size());
+    level.add(who, status.order[place_of(status) - 1].level);
+    yielded.add(who, static_cast<double>(status.sharing.yielded_milliseconds) / 1000);
   }
   std::string page;
-  for (const Metric* metric : {&answers, &sent, &received, &lost, &queued, &open, &still, &failed}) {
+  for (const Metric* metric :
+       {&answers, &sent, &received, &lost, &queued, &open, &still, &failed, &place, &jobs, &level, &yielded}) {
     page += metric->lines();
   }
   return page;

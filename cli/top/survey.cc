@@ -118,6 +118,11 @@ Survey survey_host() {
   return survey;
 }
 
+size_t place_of(const net::Status& status) {
+  auto own = std::ranges::find_if(status.order, [](const net::Status::Contender& one) { return one.own != 0; });
+  return own != status.order.end() ? own - status.order.begin() + 1 : 0;
+}
+
 void add_rates(Survey& latest, const Survey& earlier) {
   for (Sighting& now : latest.sightings) {
     auto then = std::ranges::find(earlier.sightings, now.endpoint, &Sighting::endpoint);

@@ -26,6 +26,9 @@ struct Survey {
 // Asks all endpoints of this network namespace at once. One that does not answer holds it up for two seconds.
 Survey survey_host();
 
+// Of an endpoint's job in its order, from 1. 0 if it takes no turns.
+size_t place_of(const net::Status& status);
+
 void add_rates(Survey& latest, const Survey& earlier);
 
 }  // namespace sennit::cli

@@ -1,6 +1,7 @@
 #include "base/text.h"
 
 #include <array>
+#include <set>
 #include <vector>
 
 #include "cli/top/views.h"
@@ -33,11 +34,28 @@ std::string describe_activity(const net::Status::Activity& one) {
   return text("    {}: {} started; {}\n      waits for {}{}\n", who, one.started, one.operation, one.waits_for, still);
 }
 
+std::string describe_order(const std::vector<net::Status::Contender>& order) {
+  std::string lines = "  order on the network:\n";
+  int place = 0;
+  for (const net::Status::Contender& one : order) {
+    lines += text("    {}. {}{}: {}\n", ++place, one.job, one.own != 0 ? " (this job)" : "", one.reason);
+  }
+  return lines;
+}
+
+std::string describe_sharing(const net::Status& status) {
+  if (!status.sharing.why_not.empty()) return text("    takes no turns with other jobs: {}\n", status.sharing.why_not);
+  if (status.order.size() < 2 && status.sharing.yielded_milliseconds == 0) return "";
+  return text("    place {} of {} on the network; has yielded for {:.1f} s\n", place_of(status), status.order.size(),
+              static_cast<double>(status.sharing.yielded_milliseconds) / 1000);
+}
+
 std::string describe_sighting(const Sighting& sighting) {
   if (!sighting.trouble.empty()) return text("process {}: {}\n", sighting.process, sighting.trouble);
   const net::Status& status = sighting.status;
   std::string lines = text("  process {} ({})\n", sighting.process, status.program);
   for (const auto& [name, traffic] : status.rails) lines += describe_rail(sighting, name, traffic);
+  lines += describe_sharing(status);
   for (const auto& [priority, queue] : std::vector(status.queues.rbegin(), status.queues.rend())) {
     lines += text("    {:<28} {} open, {} to send\n", text("queue at priority {}", priority), queue.operations,
                   in_units(static_cast<double>(queue.bytes)));
@@ -51,8 +69,13 @@ std::string describe_sighting(const Sighting& sighting) {
 std::string as_text(const Survey& survey) {
   std::string report = survey.sightings.empty() ? "no job is using sennit in this network namespace\n" : "";
   std::string job;
+  std::set<std::string> ordered;  // the jobs whose order is shown
   for (const Sighting& sighting : survey.sightings) {
-    if (sighting.status.job != job) report += text("job {}\n", job = sighting.status.job);
+    const net::Status& status = sighting.status;
+    if (status.job != job) report += text("job {}\n", job = status.job);
+    if (size_t place = place_of(status); place > 0 && ordered.insert(status.order[place - 1].job).second) {
+      report += describe_order(status.order);
+    }
     report += describe_sighting(sighting);
   }
   if (survey.of_other_users > 0) report += "other users have jobs here, which only they and root can see\n";

@@ -1,6 +1,7 @@
 #include "net/link/lane.h"
 
 #include "net/link/link.h"
+#include "net/sharing/turnstile.h"
 
 namespace sennit::net {
 namespace {
@@ -44,6 +45,14 @@ void Lane::close() {
   if (alive_) rail_->close();
   alive_ = false;
   landing_ = {};
+  for (Frame* frame = unacknowledged_.first(); frame != nullptr; frame = unacknowledged_.after(*frame)) {
+    if (frame->ticket) turn_->on_lost(frame->header.length, std::exchange(frame->ticket, {}));
+  }
+  if (turn_) turn_->unlink();
+}
+
+void Lane::take_turns(sharing::Turnstile& turnstile) {
+  turn_ = turnstile.new_turn(rail_->device(), [this] { link_.stir(); });
 }
 
 void Lane::stamp(Header& header) {
@@ -55,6 +64,7 @@ void Lane::stamp(Header& header) {
   unflushed_ = true;
   vitals_.on_spoke();
   traffic_.sent += header.length;
+  if (turn_) turn_->count(header.length);
 }
 
 void Lane::push(Header& header, const std::byte* payload) {
@@ -69,7 +79,7 @@ void Lane::push(Frame& frame) {
   unacknowledged_.push_back(frame);
   in_flight_ += frame.header.length;
   if (frame.gauged) gauge_.on_sent(Clock::now(), frame.header.length);
-  if (frame.paced && !std::exchange(paced_, true)) rail_->on_paced();
+  if ((frame.paced || frame.ticket.restrained) && !std::exchange(paced_, true)) rail_->on_paced();
   if (std::optional<Placement> place = frame.target ? placement(*frame.owner, frame.target) : std::nullopt) {
     stamp(frame.header);
     Header placed = frame.header;
@@ -115,6 +125,7 @@ void Lane::acknowledge(uint32_t count) {
     vitals_.on_acknowledged();
     if (frame->header.length > kSmallMessage) vitals_.vouch();
     if (frame->gauged) gauge_.on_acknowledged(Clock::now(), frame->header.length);
+    if (frame->ticket) turn_->on_acknowledged(frame, frame->header.length, frame->ticket);
     link_.on_acknowledged(*frame);
     site_.recycle(*frame);
   }

@@ -29,6 +29,12 @@ class Lane final : public RailSink {
   Traffic& traffic() { return traffic_; }
   double speed(Time now) const { return gauge_.speed(now); }
 
+  // Null unless its traffic leaves the host and takes turns with other jobs'.
+  sharing::Turn* turn() const { return turn_.get(); }
+  void take_turns(sharing::Turnstile& turnstile);
+  // Whether a new data frame can go now. Signals, and frames that are sent again, need only a ready rail.
+  bool takes_data(size_t payload) { return rail_->ready(payload) && (!turn_ || turn_->admits()); }
+
   // How it would write that send into that window. Nothing if it cannot.
   std::optional<Placement> placement(const Send& send, const Window& target) const;
   bool borrows_from(const Send& send) const;
@@ -94,6 +100,7 @@ class Lane final : public RailSink {
 
   Vitals vitals_;
   Gauge gauge_;
+  std::unique_ptr<sharing::Turn> turn_;
 };
 
 }  // namespace sennit::net

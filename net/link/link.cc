@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "net/sharing/turnstile.h"
+
 namespace sennit::net {
 namespace {
 
@@ -29,6 +31,7 @@ Link::Link(Site& site, Card peer, Terms mine, Duration silence_limit)
       mine_(std::move(mine)),
       inbox_(site, *this, mine_.credit),
       outbox_(site, *this),
+      takes_turns_(site.turnstile != nullptr && site.turnstile->serves(peer_.machine_id)),
       silence_limit_(silence_limit) {}
 
 Link::~Link() {
@@ -40,6 +43,7 @@ void Link::post(Send& send) {
   site_.completions.begin(send, *this);
   if (failure_) return site_.completions.fail(send, {*failure_, {}});
   urgency::note(send.priority);
+  if (takes_turns_) engage(send.size);
   send.direct |= send.on_gpu();
   if (skip_queue(send)) return site_.completions.finish(send);
   carries_bulk_ |= send.size > kSmallMessage;
@@ -53,6 +57,7 @@ bool Link::skip_queue(Send& send) {
   bool lossless = primary_->traits().lossless;
   bool may = lossless || (primary_->traits().one_sided() && signals_.empty() && !urgency::outranks(send.priority));
   if (!may || !primary_takes(send.size)) return false;
+  if (sharing::Turn* turn = primary_->turn(); turn != nullptr && !turn->uncontested()) return false;
   Header header = outbox_.take_whole(send);
   if (lossless) {
     primary_->push(header, send.data);
@@ -65,6 +70,11 @@ bool Link::skip_queue(Send& send) {
 
 void Link::post(Receive& receive) {
   site_.completions.begin(receive, *this);
+  if (takes_turns_) {
+    // Only NCCL's slots have a likely size, and it posts them as soon as a collective is queued.
+    receives_stand_ |= receive.likely_size != UINT64_MAX;
+    if (!receives_stand_) engage(0);
+  }
   receive.direct |= receive.on_gpu();
   if (receive.direct) note_direct();
   try {
@@ -75,6 +85,11 @@ void Link::post(Receive& receive) {
   }
   if (failure_) return inbox_.fail_waiting(*failure_);
   if (primary_ == nullptr || credit_due()) stir();
+}
+
+void Link::engage(uint64_t bytes) {
+  site_.turnstile->on_posted(bytes);
+  if (!ListNode<ByEngagement>::linked()) site_.engaged.push_back(*this);
 }
 
 void Link::note_direct() {
@@ -127,6 +142,7 @@ void Link::pump() {
     awaits_acknowledgement_ = true;
     if (primary_->unacknowledged().empty()) make_primary(successor_);
   }
+  pump_news();
   pump_signals();
   pump_stranded();
   // An urgent frame does not wait for a lowly one whose turn it is, but which cannot go yet.
@@ -135,6 +151,24 @@ void Link::pump() {
   pump_signals();
   if (credit_due()) primary_->pulse();
   for (const auto& lane : lanes_) lane->flush();
+}
+
+bool Link::has_news() const { return site_.turnstile != nullptr && told_news_ != site_.turnstile->news(); }
+
+// A pulse is not sent again if its rail breaks, but the next news is never far off.
+void Link::pump_news() {
+  if (!has_news() || !primary_->rail().ready(0)) return;
+  told_news_ = site_.turnstile->news();
+  Header pulse = site_.turnstile->news_pulse();
+  primary_->push(pulse, nullptr);
+}
+
+void Link::on_news(const Header& pulse) {
+  peer_asks_care_ = site_.turnstile != nullptr && site_.turnstile->hear(pulse);
+  for (const auto& lane : lanes_) {
+    if (sharing::Turn* turn = lane->turn()) turn->set_peer_asks_care(peer_asks_care_);
+  }
+  stir();
 }
 
 void Link::pump_signals() {
@@ -146,7 +180,7 @@ void Link::pump_signals() {
 
 void Link::pump_stranded() {
   while (Frame* frame = stranded_.first()) {
-    Lane* lane = frame->needs_ports ? lane_with_ports(*frame->owner, frame->target, frame->header.length)
+    Lane* lane = frame->needs_ports ? lane_with_ports(*frame->owner, frame->target, frame->header.length, true)
                  : primary_takes(0) ? primary_
                                     : nullptr;
     if (lane == nullptr) return;
@@ -155,7 +189,8 @@ void Link::pump_stranded() {
 }
 
 template <class Fits>
-Lane* Link::stripe_among(Fits fits, size_t length) {
+Lane* Link::stripe_among(Fits fits, size_t length, bool again) {
+  auto takes = [&](Lane& lane) { return again ? lane.rail().ready(length) : lane.takes_data(length); };
   Lane* only = nullptr;
   int count = 0;
   for (const auto& lane : lanes_) {
@@ -164,11 +199,10 @@ Lane* Link::stripe_among(Fits fits, size_t length) {
     ++count;
   }
   stripes_.clear();
-  if (count <= 1) return only != nullptr && only->rail().ready(length) ? only : nullptr;
+  if (count <= 1) return only != nullptr && takes(*only) ? only : nullptr;
   Time now = Clock::now();
   for (const auto& lane : lanes_) {
-    if (lane->alive() && fits(*lane))
-      stripes_.push_back({lane->in_flight(), lane->speed(now), lane->rail().ready(length)});
+    if (lane->alive() && fits(*lane)) stripes_.push_back({lane->in_flight(), lane->speed(now), takes(*lane)});
   }
   std::optional<size_t> chosen = choose_stripe(stripes_, length, outbox_.backlog());
   awaits_acknowledgement_ |= !chosen;
@@ -178,18 +212,20 @@ Lane* Link::stripe_among(Fits fits, size_t length) {
   return nullptr;
 }
 
-Lane* Link::lane_with_ports(const Send& send, const Window& target, size_t length) {
+Lane* Link::lane_with_ports(const Send& send, const Window& target, size_t length, bool again) {
   auto fits = [&](const Lane& lane) { return lane.alive() && lane.placement(send, target); };
   auto first = std::ranges::find_if(lanes_, [&](const auto& lane) { return fits(*lane); });
   found_no_port_ |= first == lanes_.end();
   if (first == lanes_.end()) return nullptr;
-  if (send.size > kSmallMessage) return stripe_among(fits, length);
-  return (*first)->rail().ready(length) ? first->get() : nullptr;
+  if (send.size > kSmallMessage) return stripe_among(fits, length, again);
+  return stripe_among([&](const Lane& lane) { return &lane == first->get(); }, length, again);
 }
 
 Lane* Link::lane_for(const Send& send, size_t length) {
   if (Outbox::needs_ports(send)) return lane_with_ports(send, Outbox::window_of(send), length);
-  if (send.size <= kSmallMessage || primary_->traits().lossless) return primary_takes(length) ? primary_ : nullptr;
+  if (send.size <= kSmallMessage || primary_->traits().lossless) {
+    return successor_ == nullptr && primary_->takes_data(length) ? primary_ : nullptr;
+  }
   bool one_sided = (successor_ != nullptr ? successor_ : primary_)->traits().one_sided();
   return stripe_among(
       [&](const Lane& lane) { return !lane.traits().lossless && lane.traits().one_sided() == one_sided; }, length);
@@ -213,6 +249,11 @@ bool Link::pump_one_frame(bool fair) {
   }
   Lane* lane = lane_for(*send, Outbox::next_length(*send, limit));
   if (lane != nullptr) {
+    if (sharing::Turn* turn = lane->turn(); turn != nullptr && turn->restrained()) {
+      // A message that goes against credit cannot be cut, so a large one asks for a grant.
+      if (outbox_.next(kSmallMessage, fair) != send) return true;
+      if (send->size > kSmallMessage) limit = std::min(limit, turn->frame_limit());
+    }
     push(*lane, *send, limit, paced);
   } else if (needs_ports && ports() == 0) {
     outbox_.set_aside(*send);
@@ -241,6 +282,10 @@ void Link::push(Lane& lane, Send& send, size_t limit, bool paced) {
   frame.gauged = send.size > kSmallMessage && !stripes_.empty();
   frame.paced = paced;
   if (paced) pacer_.on_sent(&frame, frame.header.length);
+  if (sharing::Turn* turn = lane.turn(); turn != nullptr && !turn->uncontested()) {
+    frame.ticket = turn->on_sent(&frame, frame.header.length);
+    if (frame.ticket) frame.header.flags |= kAckNow;
+  }
   lane.push(frame);
   if (copied) outbox_.settle(send, piece.header.length);
 }
@@ -292,6 +337,7 @@ void Link::on_signal(const Header& header, const std::byte* payload) {
     case Kind::kGoodbye: peer_leaving_ = true; return;
     case Kind::kPulse:
       if (header.has(kAlert)) since_alert_ = {};
+      if (header.has(kVerdict)) on_news(header);
       return;
     case Kind::kData: return;
   }

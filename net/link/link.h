@@ -39,7 +39,10 @@ class RailMaker {
 
 // All traffic between two endpoints. It outlives its rails: when one breaks, each end stops reading it and tells the
 // other how many frames it took (a fence). The rest are sent again on another rail, so nothing is lost or doubled.
-class Link final : public ListNode<>, public std::enable_shared_from_this<Link>, private Signals {
+class Link final : public ListNode<>,
+                   public ListNode<ByEngagement>,
+                   public std::enable_shared_from_this<Link>,
+                   private Signals {
  public:
   Link(Site& site, Card peer, Terms mine, Duration silence_limit);
   ~Link() override;
@@ -71,6 +74,9 @@ class Link final : public ListNode<>, public std::enable_shared_from_this<Link>,
   bool holds_early(const Key& key) const { return inbox_.holds_early(key); }
   // Whether a whole message has arrived for that mailbox, or for any if it is 0, and waits for its receive.
   bool holds_message_for(uint32_t mailbox) const;
+
+  // Whether it has transfers open that show its job to be communicating.
+  bool engaged() const { return outbox_.waiting() || (inbox_.waiting() && !receives_stand_); }
 
   // Hands the rails what they will take.
   void pump();
@@ -115,9 +121,11 @@ class Link final : public ListNode<>, public std::enable_shared_from_this<Link>,
 
   // For its lanes.
   void stir() {
-    if (!linked()) site_.stirred.push_back(*this);
+    if (!ListNode<>::linked()) site_.stirred.push_back(*this);
   }
-  bool has_queued() const { return !signals_.empty() || !stranded_.empty() || outbox_.queued() || credit_due(); }
+  bool has_queued() const {
+    return !signals_.empty() || !stranded_.empty() || outbox_.queued() || credit_due() || has_news();
+  }
   uint32_t report_credit() { return reported_credit_ = inbox_.freed(); }
   void on_freed(uint32_t freed) { outbox_.on_freed(freed); }
   void on_acknowledged(const Frame& frame);
@@ -141,15 +149,19 @@ class Link final : public ListNode<>, public std::enable_shared_from_this<Link>,
 
   bool skip_queue(Send& send);
   void note_direct();
+  void engage(uint64_t bytes);
+  void pump_news();
+  void on_news(const Header& pulse);
   size_t eager_limit() const;
   bool primary_takes(size_t payload) { return successor_ == nullptr && primary_->rail().ready(payload); }
+  bool has_news() const;
   void pump_signals();
   void pump_stranded();
   bool pump_one_frame(bool fair);
   Lane* lane_for(const Send& send, size_t length);
   template <class Fits>
-  Lane* stripe_among(Fits fits, size_t length);
-  Lane* lane_with_ports(const Send& send, const Window& target, size_t length);
+  Lane* stripe_among(Fits fits, size_t length, bool again = false);
+  Lane* lane_with_ports(const Send& send, const Window& target, size_t length, bool again = false);
   void push(Lane& lane, Send& send, size_t limit, bool paced);
   void on_signal(const Header& header, const std::byte* payload);
 
@@ -184,6 +196,11 @@ class Link final : public ListNode<>, public std::enable_shared_from_this<Link>,
   bool awaits_acknowledgement_ = false;  // before it can send more
   std::vector<Stripe> stripes_;
   bool carries_bulk_ = false;
+
+  bool takes_turns_ = false;     // with other jobs
+  bool receives_stand_ = false;  // they are slots, posted while the job still computes
+  bool peer_asks_care_ = false;
+  uint32_t told_news_ = 0;
 
   // The primary lane carries signals and small messages, which so stay in order. For the same reason a better lane
   // succeeds it only once all its frames have arrived.

@@ -11,7 +11,6 @@ namespace {
 constexpr auto kMemory = std::chrono::seconds(10);
 // Among four hosts at 1 Gbit/s, 3 ms doubled an urgent call's time and carried a tenth less.
 constexpr auto kQueueDelay = std::chrono::microseconds(500);
-constexpr uint64_t kLeastWindow = uint64_t{64} << 10;
 constexpr uint64_t kMostWindow = uint64_t{1} << 30;
 
 std::atomic<int> highest_now{INT_MIN};
@@ -40,6 +39,11 @@ void urgency::age(Time now) {
 
 void urgency::forget_all() { highest_before = highest_now = INT_MIN; }
 
+void Pacer::set_least_window(uint64_t bytes) {
+  window_ = found_room() ? std::max(window_, bytes) : bytes;
+  least_window_ = bytes;
+}
+
 size_t Pacer::frame_limit() const { return std::bit_floor(window_ / 2); }
 
 void Pacer::on_sent(const void* frame, size_t bytes) {
@@ -56,7 +60,7 @@ void Pacer::adjust(Duration round_trip) {
   double headroom = to_seconds(idle_round_trip_ + kQueueDelay) / to_seconds(std::max(round_trip, Duration(1)));
   // Half steps, since one sample is noisy. A window that was not used up has not earned any growth.
   double factor = std::clamp((1 + headroom) / 2, 0.75, limited_ ? 1.5 : 1.0);
-  window_ = std::clamp(static_cast<uint64_t>(static_cast<double>(window_) * factor), kLeastWindow, kMostWindow);
+  window_ = std::clamp(static_cast<uint64_t>(static_cast<double>(window_) * factor), least_window_, kMostWindow);
 }
 
 }  // namespace sennit::net

@@ -25,8 +25,19 @@ void forget_all();
 // acknowledgements come a set delay later than on an idle link. Traffic that nothing outranks is not paced.
 class Pacer {
  public:
+  Pacer() = default;
+  // One that starts from its least window.
+  explicit Pacer(uint64_t least_window) : least_window_(least_window), window_(least_window) {}
+
+  void set_least_window(uint64_t bytes);
+  // Whether acknowledgements have come so soon that the window is above its least.
+  bool found_room() const { return window_ > least_window_; }
+  // Something waits, though not for the window, which may so grow.
+  void note_demand() { limited_ = true; }
+
   // Starts the estimate of the idle round trip.
   void on_idle_round_trip(Duration round_trip) { idle_round_trip_ = std::min(idle_round_trip_, round_trip); }
+  Duration idle_round_trip() const { return idle_round_trip_; }
 
   // Only paced frames count, or urgent traffic could shut them out for good.
   bool admits() {
@@ -46,6 +57,7 @@ class Pacer {
  private:
   void adjust(Duration round_trip);
 
+  uint64_t least_window_ = uint64_t{64} << 10;
   uint64_t window_ = uint64_t{256} << 10;
   uint64_t in_flight_ = 0;
   Duration idle_round_trip_ = std::chrono::seconds(1);

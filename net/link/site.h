@@ -12,10 +12,16 @@
 #include "net/frame.h"
 #include "net/link/completions.h"
 #include "net/link/traffic.h"
+#include "net/sharing/turn.h"
 
 namespace sennit::net {
 
 class Mailbox;
+struct ByEngagement;
+
+namespace sharing {
+class Turnstile;
+}
 
 // A frame that waits to be sent, or to be acknowledged.
 struct Frame : ListNode<> {
@@ -24,6 +30,7 @@ struct Frame : ListNode<> {
   Window target;
   Send* owner = nullptr;  // whose memory the payload is; null if it is `copy`
   Buffer copy;
+  sharing::Turn::Ticket ticket;
   bool paced = false;
   bool gauged = false;
   bool needs_ports = false;  // it comes from or goes to a GPU
@@ -63,6 +70,7 @@ struct Site {
     frame.copy = {};
     frame.owner = nullptr;
     frame.target.ports = 0;
+    frame.ticket = {};
     frame.paced = frame.gauged = frame.needs_ports = false;
     frames.give_back(&frame);
   }
@@ -78,6 +86,9 @@ struct Site {
   std::set<uint32_t> expectant;  // the mailboxes that want to hear of early messages
   std::deque<Notice> notices;    // arrived, and not yet handed to their mailboxes
   List<Link> stirred;            // links that may have something to send
+
+  sharing::Turnstile* turnstile = nullptr;
+  List<Link, ByEngagement> engaged;  // links that take turns, and may have transfers open
 
   std::map<std::string, Traffic> traffic;  // by Rail::device; never erased
 };

@@ -184,7 +184,7 @@ void Driver::lead(Lock& lock, const bool& done, Time deadline) {
       sleep_at = std::min(sleep_at, now + kSpinTime);
       let_others_in(lock);
     } else {
-      doze(lock, std::min<Duration>(deadline - now, std::chrono::seconds(1)));
+      doze(lock, std::min<Duration>({deadline - now, std::chrono::seconds(1), driven_.patience()}));
       if (pass(true)) sleep_at = Time::max();
     }
   }
@@ -235,8 +235,9 @@ void Driver::stand_in(Lock& lock, Time until) {
       if (contenders_ > 0) let_others_in(lock);
     } else if (poller_.arm()) {
       rest_ = Rest::kOnWatch;
+      Duration patience = driven_.patience();
       lock.unlock();
-      background_bell_.sleep(until - Clock::now(), poller_.descriptor());
+      background_bell_.sleep(std::min(until - Clock::now(), patience), poller_.descriptor());
       if (rest_.exchange(Rest::kNone) != Rest::kOnWatch) return;
       contend(lock);
       if (!leader_asleep_) poller_.disarm();

@@ -20,6 +20,8 @@ class Driven {
   virtual void tick(Time now) = 0;
   // Whether anything is under way that needs progress.
   virtual bool busy() const = 0;
+  // The longest sleep after which `settle` must run, though nothing has happened.
+  virtual Duration patience() const = 0;
 };
 
 // Decides which thread makes progress. A caller that waits does it itself: it spins briefly and then sleeps, while

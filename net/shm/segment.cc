@@ -1,9 +1,11 @@
 #include "net/shm/segment.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include "base/error.h"
 
@@ -36,13 +38,19 @@ Descriptor Segment::create(size_t bytes) {
   return file;
 }
 
-Segment::Segment(const Descriptor& file) {
+Segment::Segment(const Descriptor& file, Access access) {
   struct stat status {};
+  struct statfs system {};
   int seals = file ? fcntl(file.get(), F_GET_SEALS) : -1;
   if (seals < 0 || (seals & kSeals) != kSeals || fstat(file.get(), &status) != 0) {
     fail(Fault::kSystem, "the peer's shared memory did not arrive; a low ulimit -n can cause that");
   }
-  void* mapping = mmap(nullptr, status.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  // Huge pages can be sealed too, but a hole in them raises SIGBUS.
+  if (fstatfs(file.get(), &system) == 0 && system.f_type == HUGETLBFS_MAGIC) {
+    fail(Fault::kSystem, "the peer's shared memory is not sennit's");
+  }
+  int protection = access == Access::kRead ? PROT_READ : PROT_READ | PROT_WRITE;
+  void* mapping = mmap(nullptr, status.st_size, protection, MAP_SHARED, file.get(), 0);
   if (mapping == MAP_FAILED) fail_system("map shared memory");
   data_ = static_cast<std::byte*>(mapping);
   size_ = status.st_size;

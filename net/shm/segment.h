@@ -10,11 +10,13 @@ namespace sennit::net::shm {
 // Forked children do not inherit it.
 class Segment {
  public:
+  enum class Access { kReadAndWrite, kRead };
+
   // The memory is reserved and its size is sealed, so that no access can raise SIGBUS. Throws.
   static Descriptor create(size_t bytes);
 
   // Throws unless the descriptor is sealed like that.
-  explicit Segment(const Descriptor& file);
+  explicit Segment(const Descriptor& file, Access access = Access::kReadAndWrite);
   Segment(const Segment&) = delete;
   Segment& operator=(const Segment&) = delete;
   ~Segment();

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/settings.h"
+#include "base/sharing_settings.h"
 #include "net/local_sockets.h"
 
 namespace sennit::net {
@@ -16,6 +17,7 @@ constexpr int kMostCallersPerTick = 32;
 
 // What the ranks of one job have in common, and people know it by.
 std::string name_job() {
+  if (std::string name = parse_sharing_settings(environment).job; !name.empty()) return name;
   if (const char* number = environment("SLURM_JOB_ID")) return text("slurm {}", number);
   const char* host = environment("MASTER_ADDR");
   const char* port = environment("MASTER_PORT");

@@ -17,6 +17,8 @@ constexpr size_t kLongestText = 400;
 auto fields_of(Status& status) { return std::tie(status.job, status.program, status.microseconds, status.left_out); }
 auto fields_of(Traffic& traffic) { return std::tie(traffic.sent, traffic.received, traffic.losses); }
 auto fields_of(Status::Queue& queue) { return std::tie(queue.bytes, queue.operations); }
+auto fields_of(Status::Sharing& sharing) { return std::tie(sharing.yielded_milliseconds, sharing.why_not); }
+auto fields_of(Status::Contender& one) { return std::tie(one.job, one.level, one.own, one.reason); }
 auto fields_of(Status::Activity& one) {
   return std::tie(one.name, one.rank, one.ranks, one.started, one.operation, one.waits_for, one.still_milliseconds,
                   one.failure);
@@ -69,6 +71,11 @@ void keep_what_matters(Status& status) {
     status.left_out = status.activities.size() - kMostRows;
     status.activities.resize(kMostRows);
   }
+  if (status.order.size() > kMostRows) {
+    auto others = std::stable_partition(status.order.begin() + kMostRows - 1, status.order.end(),
+                                        [](const Status::Contender& one) { return one.own != 0; });
+    status.order.erase(others, status.order.end());
+  }
   // The lowest priorities are counted as one.
   while (status.queues.size() > kMostRows) {
     Status::Queue lowest = status.queues.extract(status.queues.begin()).mapped();
@@ -85,6 +92,8 @@ std::string encode_status(Status status) {
   for (auto& [name, traffic] : status.rails) lines += line_of("rail\t" + written(name), traffic);
   for (auto& [priority, queue] : status.queues) lines += line_of("queue\t" + written(priority), queue);
   for (Status::Activity& activity : status.activities) lines += line_of("activity", activity);
+  lines += line_of("sharing", status.sharing);
+  for (Status::Contender& contender : status.order) lines += line_of("contender", contender);
   return lines.append(kLastLine.substr(1));
 }
 
@@ -99,6 +108,8 @@ Status decode_status(std::string_view encoded) {
     if (kind == "rail") read_entry(line, status.rails);
     if (kind == "queue") read_entry(line, status.queues);
     if (kind == "activity") read_record(line, status.activities.emplace_back());
+    if (kind == "sharing") read_record(line, status.sharing);
+    if (kind == "contender") read_record(line, status.order.emplace_back());
   }
   return status;
 }

@@ -28,6 +28,19 @@ struct Status {
     std::string failure;
   };
 
+  // A job in the order in which those that share a NIC send.
+  struct Contender {
+    std::string job;
+    int level = 0;
+    int own = 0;  // 1 for this endpoint's
+    std::string reason;
+  };
+
+  struct Sharing {
+    uint64_t yielded_milliseconds = 0;
+    std::string why_not;  // if it has links to other hosts, and takes no turns
+  };
+
   std::string job;
   std::string program;
   uint64_t microseconds = 0;  // by the steady clock
@@ -35,6 +48,8 @@ struct Status {
   std::map<int, Queue> queues;  // by priority
   std::vector<Activity> activities;
   uint64_t left_out = 0;  // activities
+  Sharing sharing;
+  std::vector<Contender> order;  // first to last; empty if it takes no turns
 };
 
 // Lines of tab-separated fields, with control characters escaped. Readers skip the lines and last fields that they do

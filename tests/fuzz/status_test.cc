@@ -18,6 +18,8 @@ std::string genuine_answer() {
   status.rails = {{"shared memory", {1, 2, 0}}, {"tcp 192.0.2.1", {4000, 5000, 1}}};
   status.queues = {{-4, {5, 6}}, {3, {7, 8}}};
   status.activities = {{"group 1", 1, 8, 9, "barrier", "rank 2", 1500, ""}, {"NCCL", -1, 0, 3, "", "", 0, "it left"}};
+  status.sharing = {250, "it is off"};
+  status.order = {{"first", 200, 0, "length unknown"}, {"slurm 7", 300, 1, "9 steps left"}};
   return net::encode_status(status);
 }
 
@@ -70,6 +72,7 @@ TEST(StatusAnswers, AreRefusedOrShownAsPlainText) {
     for (const auto& one : status.activities) {
       fields += text(" {} {} {} {}", one.name, one.operation, one.waits_for, one.failure);
     }
+    for (const auto& one : status.order) fields += text(" {} {}", one.job, one.reason);
     EXPECT_PRED1(is_printable, fields);
     if (fields.find("\\x") != std::string::npos) reach("escaped");
     if (net::encode_status(status) != genuine) reach("changed and read");

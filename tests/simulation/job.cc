@@ -45,6 +45,7 @@ Job::Job(const Program& program, bool narrate)
 Outcome Job::run() {
   SystemCalls stand_ins(world_, network_);
   net::urgency::forget_all();
+  setenv("SENNIT_ARBITER", "off", 1);  // an arbiter serves a real process, which here holds all the ranks
   set_log_level(narrates_ ? LogLevel::kDebug : LogLevel::kOff);
   for (int rank = 0; rank < program_.ranks(); ++rank) {
     Process& process = processes_.emplace_back(Process{.rank = rank, .host = program_.hosts[rank]});

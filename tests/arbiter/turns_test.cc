@@ -1,0 +1,200 @@
+// What a lane may send beside other jobs.
+#include <gtest/gtest.h>
+
+#include <thread>
+
+#include "net/sharing/turn.h"
+
+namespace sennit::net::sharing {
+namespace {
+
+using namespace std::chrono_literals;
+using Place = Sender::Place;
+using Way = Gate::Way;
+
+constexpr double kRate = 125e6;
+constexpr uint64_t kLongBurst = uint64_t{1} << 30;
+
+// This job and one other on a NIC, in made-up time.
+struct Nic {
+  explicit Nic(Place place, uint64_t burst_bytes = kLongBurst, double nominal_rate = 0)
+      : forecaster(nominal_rate), senders{{own}, {other, place, burst_bytes}} {}
+
+  Outlook pass(Duration span, double other_rate, bool claims, double own_rate = 0) {
+    Outlook outlook;
+    for (Time end = now + span; now < end; now += 20ms) {
+      other->sent += static_cast<uint64_t>(other_rate / 50);
+      own->sent += static_cast<uint64_t>(own_rate / 50);
+      if (claims) other->claimed_until = now + Slot::kLease;
+      outlook = forecaster.update(now, senders);
+    }
+    return outlook;
+  }
+
+  std::shared_ptr<Slot> own = std::make_shared<Slot>();
+  std::shared_ptr<Slot> other = std::make_shared<Slot>();
+  Forecaster forecaster;
+  std::vector<Sender> senders;
+  Time now = Time() + 1h;
+};
+
+TEST(Outlook, OwnProcessesAreNoRivalsAndDivideTheLeastShare) {
+  Outlook outlook = Nic(Place::kOwnJob).pass(1s, kRate / 2, true, kRate / 2);
+  EXPECT_FALSE(outlook.contested());
+  EXPECT_NEAR(outlook.least_rate, kLeastShare * kRate / 2, kLeastShare * kRate / 100);
+}
+
+TEST(Outlook, OnlyAHigherJobIsYieldedTo) {
+  Outlook above = Nic(Place::kLower).pass(1s, kRate, true);
+  EXPECT_TRUE(above.has_lower && above.higher.empty() && !above.careful);
+  Outlook below = Nic(Place::kHigher).pass(1s, kRate, true);
+  EXPECT_TRUE(!below.has_lower && below.higher.size() == 1 && !below.careful);
+  EXPECT_NEAR(below.least_rate, kLeastShare * kRate, kLeastShare * kRate / 100);
+}
+
+TEST(Outlook, QueuesStayShortForBriefBurstsUntilTheyCease) {
+  Nic nic(Place::kHigher, 64 << 10);
+  EXPECT_TRUE(nic.pass(1s, kRate / 20, false, kRate).careful);
+  EXPECT_TRUE(nic.pass(2s, 0, false, kRate).careful);
+  EXPECT_FALSE(nic.pass(5s, 0, false, kRate).careful);
+}
+
+TEST(Outlook, AClaimThatLeavesTheLinkIdleIsPassedOverUntilItsJobMovesAgain) {
+  Nic nic(Place::kHigher);
+  nic.pass(1s, kRate, true);
+  EXPECT_TRUE(nic.pass(300ms, 100, true).higher.empty());
+  EXPECT_TRUE(nic.pass(1s, 100, true, kRate).higher.empty());
+  EXPECT_EQ(nic.pass(300ms, kRate / 2, true, kRate / 2).higher.size(), 1);
+}
+
+TEST(Outlook, ANicAtItsNominalSpeedHasNoRoom) {
+  Nic nic(Place::kHigher, kLongBurst, kRate);
+  EXPECT_FALSE(nic.pass(1s, 0.94 * kRate, true).has_room);
+  EXPECT_FALSE(nic.pass(1s, 0, false).has_room) << "it is remembered for the next burst";
+  EXPECT_TRUE(nic.pass(1s, kRate / 2, true).has_room);
+}
+
+TEST(Outlook, NoCounterTakesAwayTheLeastShare) {
+  Nic nic(Place::kHigher, kLongBurst, kRate);
+  for (uint64_t nonsense : {UINT64_MAX, uint64_t{0}, uint64_t{1} << 63, uint64_t{7}}) {
+    nic.other->sent = nonsense;
+    Outlook outlook = nic.pass(200ms, 0, true);
+    EXPECT_GT(outlook.least_rate, 0);
+    EXPECT_LE(outlook.best_rate, kRate);
+  }
+}
+
+// A lane of the middle one of three jobs.
+class Turns : public testing::Test {
+ protected:
+  void SetUp() override { set_outlook(); }
+
+  void set_outlook(bool has_room = true, bool careful = false) {
+    gate.set_outlook({{higher}, true, careful, has_room, kRate, kLeastShare * kRate});
+  }
+
+  // Sends whatever the turn admits at this moment.
+  std::vector<std::pair<size_t, Turn::Ticket>> send_all() {
+    std::vector<std::pair<size_t, Turn::Ticket>> frames;
+    while (turn.is_open(now) && frames.size() < 1000) {
+      size_t bytes = turn.restrained() ? turn.frame_limit() : 1 << 18;
+      frames.emplace_back(bytes, turn.on_sent(frames.empty() ? &first_frame : nullptr, bytes));
+    }
+    return frames;
+  }
+
+  // The bytes that go in one round trip while the higher job claims the NIC. The pacer times it by the real clock.
+  size_t round_trip(Duration made_up, Duration real) {
+    now += made_up;
+    higher->claimed_until = now + Slot::kLease;
+    auto frames = send_all();
+    if (!frames.empty()) std::this_thread::sleep_for(real);
+    size_t sum = 0;
+    for (const auto& [bytes, ticket] : frames) {
+      turn.on_acknowledged(sum == 0 ? static_cast<void*>(&first_frame) : this, bytes, ticket);
+      sum += bytes;
+    }
+    return sum;
+  }
+
+  std::shared_ptr<Slot> higher = std::make_shared<Slot>();
+  Slot own;
+  Gate gate{own};
+  List<Turn> held;
+  Turn turn{gate, held, [] {}};
+  Time now = Time() + 1h;
+  int first_frame = 0;
+};
+
+TEST_F(Turns, AClaimHoldsFromItsFirstFrameUntilItsLastIsAcknowledged) {
+  Slot lower_slot;
+  Gate lower(lower_slot);
+  lower.set_outlook({.higher = {std::shared_ptr<const Slot>(higher, &own)}});
+  EXPECT_EQ(lower.way(now), Way::kFree);
+  gate.claim(now, 100);
+  gate.claim(now, 100);
+  EXPECT_EQ(lower.way(now + 90ms), Way::kYield);
+  gate.release(now + 90ms, 100);
+  EXPECT_EQ(lower.way(now + 180ms), Way::kYield);
+  gate.release(now + 180ms, 100);
+  EXPECT_EQ(lower.way(now + 181ms), Way::kCareful);
+  EXPECT_EQ(lower.way(now + 190ms), Way::kFree);
+}
+
+TEST_F(Turns, AClaimWithoutProgressLapsesAndOneForEverCountsForNothing) {
+  gate.claim(now, 100);
+  gate.claim(now + 90ms, 100);
+  EXPECT_FALSE(own.claims(now + 101ms));
+  for (Time nonsense : {now + 1s, Time::max(), Time::min()}) {
+    higher->claimed_until = nonsense;
+    EXPECT_EQ(gate.way(now), Way::kFree);
+  }
+}
+
+TEST_F(Turns, BehindAHigherJobsQueueALaneSendsItsLeastShare) {
+  turn.on_idle_round_trip(0us);
+  size_t bytes = 0;
+  for (int i = 0; i < 500; ++i) bytes += round_trip(1ms, 1ms);
+  EXPECT_NEAR(static_cast<double>(bytes), kLeastShare * kRate / 2, 64 << 10);
+}
+
+TEST_F(Turns, WhereItsFramesMeetNoQueueALaneTakesTheRoom) {
+  size_t bytes = 0;
+  for (int i = 0; i < 100'000 && bytes < (4 << 20); ++i) bytes = round_trip(1ms, 0ms);
+  EXPECT_GE(bytes, 4 << 20);
+}
+
+TEST_F(Turns, OnAFullNicALaneSendsItsLeastShareThoughItMeetsNoQueue) {
+  set_outlook(false);
+  size_t bytes = 0;
+  size_t largest_frame = 0;
+  for (int i = 0; i < 5000; ++i) {
+    bytes += round_trip(1ms, 0ms);
+    largest_frame = std::max(largest_frame, turn.frame_limit());
+  }
+  EXPECT_NEAR(static_cast<double>(bytes), kLeastShare * kRate * 5, 128 << 10);
+  EXPECT_LE(largest_frame, 64 << 10);
+}
+
+TEST_F(Turns, CareBoundsTheBytesInFlightWhetherThisHostOrThePeerAsksForIt) {
+  EXPECT_EQ(send_all().size(), 1000);
+  set_outlook(true, true);
+  auto frames = send_all();
+  EXPECT_TRUE(!frames.empty() && frames.size() * frames[0].first <= 64 << 10) << frames.size();
+  gate.set_outlook({});
+  EXPECT_TRUE(turn.admits());
+  turn.set_peer_asks_care(true);
+  EXPECT_FALSE(turn.admits());
+  EXPECT_EQ(held.first(), &turn);
+}
+
+TEST_F(Turns, LostFramesGiveUpTheirClaim) {
+  ASSERT_TRUE(turn.is_open(now));
+  Turn::Ticket ticket = turn.on_sent(&first_frame, 1 << 20);
+  ASSERT_TRUE(ticket.claims);
+  turn.on_lost(1 << 20, ticket);
+  EXPECT_FALSE(own.claims(Clock::now() + 1ms));
+}
+
+}  // namespace
+}  // namespace sennit::net::sharing
