@@ -27,6 +27,9 @@ CLI::App* add_run(CLI::App& program, RunOptions& options) {
   run->add_flag("--no-collnet", options.no_collnet, "Carry NCCL's traffic, but keep its own algorithms");
   run->add_flag("--verbs", options.verbs,
                 "Use sennit's verbs, for NCCL and the backend, on hosts with RDMA. It has run only on Soft-RoCE");
+  run->add_option("--job", options.job, "The job's name among those that share its hosts")->type_name("NAME");
+  run->add_option("--weight", options.weight, "Its weight among them; 1 by default")->type_name("NUMBER");
+  run->add_option("--steps", options.steps, "The steps that it has left, so that it may go first")->type_name("COUNT");
   run->add_flag("--no-backend", options.no_backend, "Leave PyTorch's requests for gloo to Gloo");
   CLI::Option* no_overlap = run->add_flag("--no-overlap", options.no_overlap, "Leave DistributedDataParallel as it is");
   run->add_flag("--overlap-cuda", options.overlap_cuda, "Use the overlap layer on GPUs too, where it has never run")

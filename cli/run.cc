@@ -10,11 +10,13 @@
 #include "base/error.h"
 #include "base/misspellings.h"
 #include "base/settings.h"
+#include "base/sharing_settings.h"
 #include "base/split.h"
 #include "cli/installation.h"
 #include "cli/nccl_choice.h"
 #include "cli/output.h"
 #include "cli/variables.h"
+#include "net/secrecy.h"
 
 namespace sennit::cli {
 namespace {
@@ -58,6 +60,9 @@ void apply_flags(const RunOptions& options, Variables& variables) {
   // Otherwise GPUDirect would be given up for a CollNet that is not used.
   if (options.no_collnet && plugin::holds(lookup_in(variables), "SENNIT_COLLNET", "on"))
     variables["SENNIT_COLLNET"] = "off";
+  if (!options.job.empty()) variables["SENNIT_JOB"] = options.job;
+  if (!options.weight.empty()) variables["SENNIT_JOB_WEIGHT"] = options.weight;
+  if (!options.steps.empty()) variables["SENNIT_JOB_STEPS"] = options.steps;
   if (options.no_backend) variables["SENNIT_SERVE_GLOO"] = "0";
   if (options.no_overlap) variables["SENNIT_OVERLAP"] = "off";
   if (options.overlap_cuda) variables["SENNIT_OVERLAP"] = "on";
@@ -145,6 +150,7 @@ int run(const RunOptions& options) {
   Variables variables = inherited;
   take_back_supplied(variables);
   apply_flags(options, variables);
+  if (!options.dry_run) variables[kRunName] = text("{:016x}", net::random_word());
   Settings settings = parse_settings(lookup_in(variables));
 
   std::string summary = prepare_nccl(options, settings, variables);

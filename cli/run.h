@@ -9,6 +9,9 @@ struct RunOptions {
   bool no_plugin = false;
   bool no_collnet = false;
   bool verbs = false;
+  std::string job;  // these three are empty unless given
+  std::string weight;
+  std::string steps;
   bool no_backend = false;
   bool no_overlap = false;
   bool overlap_cuda = false;

@@ -40,6 +40,7 @@ class Seen:
         if done.returncode == NO_NAMESPACES:
             pytest.skip("namespaces are not permitted")
         self.all = dict(entry.split("=", 1) for entry in succeeded(done).stdout.split("\0") if entry)
+        self.name = self.all.pop("_SENNIT_RUN")
         self.said = done.stderr
         self.nccl = {name: value for name, value in self.all.items() if name in EVERYTHING}
 
@@ -84,6 +85,18 @@ def test_a_flag_changes_its_part_and_goes_before_the_environment(flag, changes, 
     seen = Seen(flag, variables=given)
     assert seen.all == Seen(variables=given).all | changes
     assert words in seen.said
+
+
+def test_each_run_has_a_name_of_its_own_and_passes_on_what_was_declared():
+    plain, declared = Seen(), Seen("--job=night run", "--weight=2.5", "--steps=900", variables={"SENNIT_JOB": "day"})
+    assert plain.name != declared.name
+    assert declared.all == plain.all | {
+        "SENNIT_JOB": "night run",
+        "SENNIT_JOB_WEIGHT": "2.5",
+        "SENNIT_JOB_STEPS": "900",
+    }
+    refused = sennit_run("--weight=heavy", "true")
+    assert refused.returncode == 125 and "'heavy' is not valid; use 0.001 to 1000" in refused.stderr
 
 
 def test_with_every_part_off_only_the_flags_are_passed_on():
