@@ -15,6 +15,7 @@ ifeq ($(findstring thread,$(SANITIZE)),)
 $(eval $(call suite,kernels,$(KERNELS_OBJECTS)))
 $(eval $(call suite,planner,$(call objects_of,$(call sources_in,collectives/algorithms)) $(BASE_OBJECTS)))
 $(eval $(call suite,training,$(call objects_of,$(filter-out %/exports.cc,$(call sources_in,collectives/training))) $(BASE_OBJECTS)))
+$(eval $(call suite,policy,$(SHARING_SIMULATION) $(BASE_OBJECTS)))
 $(eval $(call suite,simulation,$(call objects_of,tests/collectives/trial.cc tests/collectives/values.cc) $(COLLECTIVES_OBJECTS)))
 $(BUILD)/tests/simulation_test: LIBS += $(shell sed -n 's/.*__wrap_\(\w*\).*/-Wl,--wrap=\1/p' tests/simulation/system_calls.cc)
 endif

@@ -1,6 +1,7 @@
 // Times all-reduces in several builds of the library, finely enough to tell them apart by a fraction of a percent.
 // All are loaded into each rank and take turns of about 200 µs, so the machine's moods strike them alike.
 #include <algorithm>
+#include <cstdlib>
 #include <memory>
 #include <numeric>
 #include <random>
@@ -98,6 +99,23 @@ void duel(Place place, std::vector<Duellist>& duellists, uint64_t bytes, int tur
   }
 }
 
+// A library reads its settings when it makes its first group, so each can be given others.
+std::vector<Duellist> load(const std::vector<std::string>& files, const std::vector<std::string>& settings) {
+  if (!settings.empty() && settings.size() != files.size()) {
+    fail(Fault::kInvalidArgument, "give as many --settings as --libraries");
+  }
+  std::vector<Duellist> duellists;
+  for (size_t i = 0; i < files.size(); ++i) {
+    if (!settings.empty()) {
+      std::vector<std::string> parts = split(settings[i], "=");
+      if (parts.size() != 2) fail(Fault::kInvalidArgument, "'{}' is not NAME=VALUE", printable(settings[i]));
+      setenv(parts[0].c_str(), parts[1].c_str(), /*replace=*/1);
+    }
+    duellists.emplace_back(files[i]);
+  }
+  return duellists;
+}
+
 }  // namespace
 }  // namespace sennit::bench
 
@@ -105,15 +123,16 @@ int main(int argc, char** argv) {
   using namespace sennit;
   using namespace sennit::bench;
   std::string files;
+  std::string settings;
   std::vector<uint64_t> sizes;
   int turns = 100;
   return run_program(argc, argv,
                      {{"--libraries", "their files, separated by colons", &files},
+                      {"--settings", "one NAME=VALUE for each library, likewise", &settings},
                       {"--sizes", "bytes per operation", &sizes},
                       {"--turns", "of each library at each size", &turns}},
                      [&](Place place) {
-                       std::vector<Duellist> duellists;
-                       for (const std::string& file : split(files, ":")) duellists.emplace_back(file);
+                       std::vector<Duellist> duellists = load(split(files, ":"), split(settings, ":"));
                        if (duellists.empty() || turns < 1)
                          fail(Fault::kInvalidArgument, "give --libraries and --turns");
                        for (uint64_t bytes : sizes) duel(place, duellists, bytes, turns);

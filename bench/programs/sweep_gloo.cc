@@ -1,50 +1,20 @@
-#include <gloo/allreduce.h>
 #include <gloo/allreduce_halving_doubling.h>
 #include <gloo/allreduce_ring.h>
-#include <gloo/math.h>
-#include <gloo/rendezvous/context.h>
-#include <gloo/rendezvous/file_store.h>
-#include <gloo/transport/tcp/device.h>
 
 #include <algorithm>
 #include <map>
 
 #include "base/error.h"
-#include "bench/programs/sweep.h"
+#include "bench/programs/gloo_group.h"
 
 namespace sennit::bench {
 namespace {
-
-using Context = std::shared_ptr<gloo::Context>;
-using Algorithm = gloo::AllreduceOptions::Algorithm;
 
 struct Options {
   std::string meeting;
   std::string algorithm = "ring";
   uint64_t segment = uint64_t{1} << 20U;
   bool spin = false;
-};
-
-// gloo::allreduce, which PyTorch calls. Gloo's own thread reads the sockets.
-class Unbound final : public Contender {
- public:
-  Unbound(Context context, Algorithm algorithm, uint64_t segment)
-      : context_(std::move(context)), algorithm_(algorithm), segment_(segment) {}
-
-  void run(const float* input, float* output, uint64_t count) override {
-    gloo::AllreduceOptions call(context_);
-    call.setAlgorithm(algorithm_);
-    call.setMaxSegmentSize(segment_);
-    call.setInput(const_cast<float*>(input), count);
-    call.setOutput(output, count);
-    call.setReduceFunction(static_cast<void (*)(void*, const void*, const void*, size_t)>(gloo::sum<float>));
-    gloo::allreduce(call);
-  }
-
- private:
-  Context context_;
-  Algorithm algorithm_;
-  uint64_t segment_;
 };
 
 // Gloo's low-latency mode: the caller reads the sockets. Its algorithms work in place on one fixed buffer, so data is
@@ -78,14 +48,7 @@ class Synchronous final : public Contender {
 };
 
 std::unique_ptr<Contender> join(Place place, const Options& options) {
-  gloo::transport::tcp::attr loopback;
-  loopback.iface = "lo";
-  loopback.ai_family = AF_INET;
-  auto device = gloo::transport::tcp::CreateDevice(loopback);
-  auto context = std::make_shared<gloo::rendezvous::Context>(place.rank, place.size);
-  gloo::rendezvous::FileStore store(options.meeting);
-  context->connectFullMesh(store, device);
-
+  Context context = connect_gloo(place, "lo", options.meeting);
   if (options.algorithm == "ring") return std::make_unique<Unbound>(context, Algorithm::RING, options.segment);
   if (options.algorithm == "bcube") return std::make_unique<Unbound>(context, Algorithm::BCUBE, options.segment);
   if (options.algorithm == "sync-ring") {

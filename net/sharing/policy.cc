@@ -17,7 +17,7 @@ constexpr double kMostWeight = 0x1p20;
 // for so many seconds without ending a step.
 constexpr double kNonstopFrom = 0.92;
 constexpr double kNonstopUntil = 0.85;
-constexpr double kNonstopSeconds = 1;
+constexpr double kNonstopSeconds = 0.5;
 
 double seconds(double value) { return value > 0 ? std::min(value, 1e9) : 0; }
 

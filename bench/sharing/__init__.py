@@ -1,0 +1,1 @@
+"""Jobs that share links, with and without the arbiter."""
