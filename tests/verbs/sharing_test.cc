@@ -39,8 +39,8 @@ std::shared_ptr<Endpoint> as_if_on_another_host(const std::string& devices) {
 // Alone, a mebibyte takes two writes.
 bool comes_to_yield(const Pair& pair) {
   return comes_true([&] {
-    uint64_t before = fake::counts().writes.count;
-    return !exchanges(pair, kMiB) || fake::counts().writes.count - before > 8;
+    uint64_t before = fake::counts().writes.requests;
+    return !exchanges(pair, kMiB) || fake::counts().writes.requests - before > 8;
   });
 }
 
