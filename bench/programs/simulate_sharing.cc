@@ -3,11 +3,10 @@
 #include "bench/programs/program.h"
 #include "bench/sharing/simulation/studies.h"
 #include "bench/sharing/simulation/traces.h"
+#include "net/sharing/outlook.h"
 
 namespace sennit::bench {
 namespace {
-
-constexpr double kLeastShare = 0.02;
 
 struct Options {
   int seed = 0;
@@ -28,7 +27,8 @@ void simulate(Place place, Options options) {
   }
   options.load.jobs_per_host = options.load_percent / 100.0;
   auto jobs = simulation::cluster_trace(options.seed, options.load);
-  for (const auto& [order, completion, slowdown, worst] : simulation::compare_on_cluster(jobs, kLeastShare)) {
+  for (const auto& [order, completion, slowdown, worst] :
+       simulation::compare_on_cluster(jobs, net::sharing::kLeastShare)) {
     print_result(place, text(R"({{"order": "{}", "completion": {:.4f}, "slowdown": {:.4f}, "worst": {:.4f}}})", order,
                              completion, slowdown, worst));
   }
@@ -44,7 +44,7 @@ int main(int argc, char** argv) {
                      {{"--seed", "of the jobs (0)", &options.seed},
                       {"--cases", "in place of a cluster: so many sets of four jobs on one link", &options.cases},
                       {"--hosts", "of the cluster (1000)", &options.load.hosts},
-                      {"--jobs", "that arrive (3000)", &options.load.jobs},
+                      {"--jobs", "that arrive (2000)", &options.load.jobs},
                       {"--load", "jobs for 100 hosts' links, if none slowed another (200)", &options.load_percent}},
                      [&](Place place) { simulate(place, options); });
 }

@@ -1,6 +1,8 @@
 """Simulations that call the library's policy. Each round has a seed of its own, so a figure is the same on every run."""
 
+import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from bench import parsers, report
@@ -16,8 +18,10 @@ COLUMNS = {"completion": "Mean completion (s)", "slowdown": "Mean slowdown", "wo
 def measure(flags: Sequence[str], keys: Sequence[str], run: Run) -> list[Series]:
     """A series is named for its order, and its size is the place of its key."""
     series: dict[tuple[str, int], Series] = {}
-    for seed in range(run.rounds):
-        output = run.launcher.ranks(1, [run.program("simulate_sharing"), f"--seed={seed}", *flags], {})
+    commands = [[run.program("simulate_sharing"), f"--seed={seed}", *flags] for seed in range(run.rounds)]
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        outputs = list(pool.map(lambda command: run.launcher.ranks(1, command, {}), commands))
+    for output in outputs:
         for row in parsers.json_lines(output, "order", *keys):
             for place, key in enumerate(keys):
                 series.setdefault((row["order"], place), Series(row["order"], place)).samples.append(row[key])

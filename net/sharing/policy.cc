@@ -60,10 +60,7 @@ double burden(Basis basis, const Rhythm& rhythm, const Declared& declared) {
     return (left > 0 ? left : assumed_steps(UINT64_MAX)) * step_bytes;
   }
   double step_bytes = std::max(static_cast<double>(rhythm.bytes), 1.0);
-  if (left == 0) return assumed_steps(rhythm.steps) * step_bytes;
-  // Of two jobs with as much to send, the one that computes less ends sooner, and so is in the way for less long.
-  double stretch = basis == Basis::kDeclared ? 1 / std::max(link_share(rhythm), 0.25) : 1;
-  return left * step_bytes * std::pow(stretch, 0.75);
+  return (left > 0 ? left : assumed_steps(rhythm.steps)) * step_bytes;
 }
 
 std::string name_seconds(double value) {

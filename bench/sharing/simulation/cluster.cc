@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <queue>
+#include <set>
 #include <tuple>
 
 namespace sennit::bench::simulation {
@@ -36,6 +37,7 @@ class Cluster {
 
  private:
   struct State {
+    std::vector<int> hosts;  // whose links can limit it
     bool sending = false;
     uint64_t steps = 0;
     Place place;
@@ -47,6 +49,7 @@ class Cluster {
     uint64_t visit = 0;
   };
   struct Link {
+    std::set<size_t> users;
     std::vector<size_t> senders;
     double spare = 1;
     int rising = 0;
@@ -56,22 +59,46 @@ class Cluster {
 
   void expect(size_t job, double time) { events_.emplace(time, job, ++states_[job].version); }
 
+  // Only for speed: a link cannot limit anything if all of its jobs also meet on a neighbouring one.
+  void find_bottlenecks() {
+    for (const Link& link : links_) {
+      for (size_t job : link.users) states_[job].hosts.clear();
+    }
+    for (size_t host = 0; host < links_.size(); ++host) {
+      Link& link = links_[host];
+      link.senders.clear();
+      if (host > 0 && std::ranges::includes(links_[host - 1].users, link.users)) continue;
+      const Link& next = links_[std::min(host + 1, links_.size() - 1)];
+      if (next.users.size() > link.users.size() && std::ranges::includes(next.users, link.users)) continue;
+      for (size_t job : link.users) {
+        states_[job].hosts.push_back(static_cast<int>(host));
+        if (states_[job].sending) link.senders.push_back(job);
+      }
+    }
+  }
+
   void begin_sending(size_t job) {
     State& state = states_[job];
+    if (state.steps == 0) {
+      for (int host : jobs_[job].hosts) links_[host].users.insert(job);
+      find_bottlenecks();
+    }
     state.sending = true;
     state.place = order_.on_send(job, now_);
     state.left = jobs_[job].link;
     state.rate = 0;
-    for (int host : jobs_[job].hosts) links_[host].senders.push_back(job);
+    for (int host : states_[job].hosts) links_[host].senders.push_back(job);
   }
 
   void end_sending(size_t job) {
     State& state = states_[job];
     state.sending = false;
     order_.on_sent(job, now_);
-    for (int host : jobs_[job].hosts) std::erase(links_[host].senders, job);
+    for (int host : states_[job].hosts) std::erase(links_[host].senders, job);
     ends_[job] = now_;
-    if (++state.steps < jobs_[job].steps) expect(job, now_ + jobs_[job].compute);
+    if (++state.steps < jobs_[job].steps) return expect(job, now_ + jobs_[job].compute);
+    // The bottlenecks still hold, though some may no longer be needed.
+    for (int host : jobs_[job].hosts) links_[host].users.erase(job);
   }
 
   // The sending jobs that a chain of shared links joins to this one. No other rate can change.
@@ -79,7 +106,7 @@ class Cluster {
     ++visit_;
     joined_.clear();
     auto visit_links = [&](size_t job) {
-      for (int host : jobs_[job].hosts) {
+      for (int host : states_[job].hosts) {
         Link& link = links_[host];
         if (std::exchange(link.visit, visit_) == visit_) continue;
         link.spare = 1;
@@ -94,25 +121,25 @@ class Cluster {
 
   void grant(size_t job, double share) {
     states_[job].next_rate += share;
-    for (int host : jobs_[job].hosts) links_[host].spare -= share;
+    for (int host : states_[job].hosts) links_[host].spare -= share;
   }
 
   // Max-min fairness: the rates rise together, and each stops when one of its links is full.
   void fill(std::span<size_t> rising) {
     while (!rising.empty()) {
       for (size_t job : rising) {
-        for (int host : jobs_[job].hosts) ++links_[host].rising;
+        for (int host : states_[job].hosts) ++links_[host].rising;
       }
       double rise = 1;
       for (size_t job : rising) {
-        for (int host : jobs_[job].hosts) {
+        for (int host : states_[job].hosts) {
           Link& link = links_[host];
           if (link.rising > 0) rise = std::min(rise, link.spare / std::exchange(link.rising, 0));
         }
       }
       for (size_t job : rising) grant(job, rise > kNothing / 1024 ? rise : 0);
       auto stopped = std::partition(rising.begin(), rising.end(), [&](size_t job) {
-        return std::ranges::all_of(jobs_[job].hosts, [&](int host) { return links_[host].spare > kNothing; });
+        return std::ranges::all_of(states_[job].hosts, [&](int host) { return links_[host].spare > kNothing; });
       });
       rising = rising.first(stopped - rising.begin());
     }
@@ -122,7 +149,7 @@ class Cluster {
     gather(origin);
     for (size_t job : joined_) {
       size_t crowd = 1;
-      for (int host : jobs_[job].hosts) crowd = std::max(crowd, links_[host].senders.size());
+      for (int host : states_[job].hosts) crowd = std::max(crowd, links_[host].senders.size());
       states_[job].next_rate = 0;
       grant(job, std::min(least_share_, 1 / static_cast<double>(crowd)));
     }

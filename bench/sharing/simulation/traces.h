@@ -13,7 +13,7 @@ std::vector<Job> four_jobs(uint64_t seed);
 
 struct Load {
   int hosts = 1000;
-  int jobs = 3000;
+  int jobs = 2000;
   double jobs_per_host = 2;  // on average, if none slowed another
 };
 
