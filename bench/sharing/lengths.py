@@ -36,7 +36,9 @@ def measure(run: Run) -> list[Series]:
 
 def judge(series: Sequence[Series]) -> list[Verdict]:
     def change(what: str | int, sign: int) -> Figure:
-        return figure(series, lambda times: sign * 100 * (times[name_of(ON, what), SIZE] / times[name_of(OFF, what), SIZE] - 1))
+        return figure(
+            series, lambda times: sign * 100 * (times[name_of(ON, what), SIZE] / times[name_of(OFF, what), SIZE] - 1)
+        )
 
     return [
         Verdict("mean completion time, lower than with the arbiter off", change(MEAN, -1), ">=", 20, "%"),

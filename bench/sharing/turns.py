@@ -65,6 +65,10 @@ IN_A_CIRCLE = [Job(100, size_for(45), STEPS, hosts=(host, (host + 1) % 3)) for h
 
 CASES = [
     case("equal", "Two equal jobs", [EQUAL] * 2, with_gloo=True),
-    case("plugin", "Two equal jobs, by the net table and CollNet", [replace(EQUAL, via=via) for via in ("ring", "collnet")]),
+    case(
+        "plugin",
+        "Two equal jobs, by the net table and CollNet",
+        [replace(EQUAL, via=via) for via in ("ring", "collnet")],
+    ),
     case("overlap", "Three equal jobs on partly the same hosts", IN_A_CIRCLE),
 ]
