@@ -1,4 +1,4 @@
-"""Simulations that call the library's policy. Each round has a seed of its own, so a figure is the same on every run."""
+"""Simulations that call the policy of the library. Each round has its own seed, so a figure is the same every time."""
 
 import os
 from collections.abc import Sequence
