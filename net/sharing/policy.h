@@ -22,7 +22,7 @@ struct Standing {
   int32_t level = 0;  // from 0 to kLastLevel; it rises by 8 when what the job has yet to send doubles
   uint64_t job = 0;   // its identity
 
-  auto operator<=>(const Standing&) const = default;
+  auto operator<=>(const Standing&) const = default;  // NOLINT(modernize-use-nullptr): clang-tidy 14 misreads it
 };
 
 constexpr int32_t kLastLevel = 1023;
