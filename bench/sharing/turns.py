@@ -11,7 +11,7 @@ from bench.race import in_turn
 from bench.results import Series
 from bench.sharing.trial import ALONE, OFF, ON, Job, run_together, settled_step_ms, size_for, step_ms
 
-STEPS = 12
+STEPS = 10
 GLOO_ALONE, GLOO = "Gloo, alone", "Gloo"
 # What each is held against.
 BASELINES = {OFF: ALONE, ON: ALONE, GLOO: GLOO_ALONE}
@@ -70,5 +70,6 @@ CASES = [
         "Two equal jobs, by the net table and CollNet",
         [replace(EQUAL, via=via) for via in ("ring", "collnet")],
     ),
-    case("overlap", "Three equal jobs on partly the same hosts", IN_A_CIRCLE),
+    case("overlap", "Two equal jobs with one host in common", [EQUAL, replace(EQUAL, hosts=(1, 2))]),
+    case("circle", "Three equal jobs, each two with one host in common", IN_A_CIRCLE),
 ]
