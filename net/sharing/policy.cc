@@ -38,7 +38,9 @@ uint64_t steps_left(const Rhythm& rhythm, const Declared& declared) {
 }
 
 Basis basis_of(const Rhythm& rhythm, const Declared& declared, Basis before) {
-  if (seconds(rhythm.compute) == 0) return seconds(rhythm.link) >= kNonstopSeconds ? Basis::kNonstop : Basis::kLearning;
+  if (seconds(rhythm.compute) == 0) {
+    return before == Basis::kNonstop || seconds(rhythm.link) >= kNonstopSeconds ? Basis::kNonstop : Basis::kLearning;
+  }
   if (steps_left(rhythm, declared) > 0) return Basis::kDeclared;
   bool nonstop = link_share(rhythm) >= (before == Basis::kNonstop ? kNonstopUntil : kNonstopFrom);
   return nonstop ? Basis::kNonstop : Basis::kAssumed;

@@ -134,6 +134,14 @@ TEST(Standing, DoesNotWaverAtTheEdgeOfSendingAllTheTime) {
   EXPECT_EQ(ranker.basis(), Basis::kAssumed);
 }
 
+TEST(Standing, StaysNonstopUntilAStepShowsAPause) {
+  Ranker ranker = ranked(nonstop(kMiB));
+  ranker.update({.link = 0.01, .bytes = kMiB, .run_bytes = kMiB, .steps = 2}, {});
+  EXPECT_EQ(ranker.level(), level(nonstop(kMiB)));
+  ranker.update(rhythm_of(1, 1), {});
+  EXPECT_EQ(ranker.level(), level(rhythm_of(1, 1)));
+}
+
 TEST(Standing, HoldsThroughASmallDriftButNotALargeOneOrANewDeclaration) {
   Ranker ranker = ranked(rhythm_of(0.1, 0.05));
   ranker.update(rhythm_of(0.1, 0.06), {});
