@@ -93,7 +93,7 @@ TEST(Cluster, TwoEqualJobsFallIntoStepUnderThePolicy) {
 
 TEST(Cluster, DeclaredLengthsCutTheMeanByAFifth) {
   std::vector<Job> jobs = {{0.02, 0.08, 20}, {0.02, 0.08, 5}, {0.02, 0.08, 40}, {0.02, 0.08, 10}};
-  Times ends = run(jobs, *sennit_order(jobs, Lengths::kDeclared), 0.02);
+  Times ends = run(jobs, *sennit_order(jobs, Lengths::kDeclared), 0.03);
   EXPECT_TRUE(ends[1] < ends[3] && ends[3] < ends[0] && ends[0] < ends[2]);
   EXPECT_LT(mean_completion(jobs, ends), 0.8 * mean_completion(jobs, run(jobs, *fair())));
 }
@@ -120,7 +120,7 @@ TEST(Trace, FollowsItsSeedAndOverlapsInPart) {
 
 TEST(Trace, NoJobIsFasterThanAloneAndNoLinkCarriesTooMuch) {
   std::vector<Job> jobs = cluster_trace(1, test_load());
-  Times ends = run(jobs, *sennit_order(jobs, Lengths::kDeclared), 0.02);
+  Times ends = run(jobs, *sennit_order(jobs, Lengths::kDeclared), 0.03);
   for (size_t job = 0; job < jobs.size(); ++job) {
     ASSERT_GE(ends[job], jobs[job].arrival + jobs[job].alone() - 1e-6);
     int host = jobs[job].hosts.front();
@@ -135,7 +135,7 @@ TEST(Trace, NoJobIsFasterThanAloneAndNoLinkCarriesTooMuch) {
 
 TEST(Trace, ThePolicyEndsJobsSoonerThanTheOtherOrders) {
   std::map<std::string, double> means;
-  for (const Outcome& one : compare_on_cluster(cluster_trace(1, test_load()), 0.02))
+  for (const Outcome& one : compare_on_cluster(cluster_trace(1, test_load()), 0.03))
     means[one.order] = one.mean_completion;
   EXPECT_LT(means.at("sennit, nothing declared"), means.at("fair sharing"));
   EXPECT_LT(means.at("sennit, steps declared"), means.at("sennit, nothing declared"));
