@@ -21,7 +21,9 @@ def draw_steps(axes: Axes, series: Sequence[Series]) -> None:
             colour, style = STYLES[one.name]
             medians = [statistics.median(one.pooled[step :: turns.STEPS]) for step in range(turns.STEPS)]
             axes.plot(range(1, turns.STEPS + 1), medians, style, color=colour, markersize=4, label=one.name)
-    axes.set(title="Two equal jobs", xlabel="step", ylabel="ms for the slower job's step", ylim=(0, None))
+    axes.set(
+        title="Two equal jobs", xlabel="step", ylabel="ms for the slower job's step", ylim=(0, 1.1 * axes.get_ylim()[1])
+    )
 
 
 def draw_ends(axes: Axes, series: Sequence[Series]) -> None:

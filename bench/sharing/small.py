@@ -34,7 +34,11 @@ def speed(series: Sequence[Series], name: str) -> Figure:
 
 
 def judge(series: Sequence[Series]) -> list[Verdict]:
-    return [Verdict("the small job's speed, of that alone", speed(series, ON), ">=", 85, "%")]
+    use = next(one for one in series if one.name == use_of(ON))
+    return [
+        Verdict("the small job's speed, of that alone", speed(series, ON), ">=", 85, "%"),
+        Verdict("both jobs' use of the link", report.median_of(use), ">=", 90, "%"),
+    ]
 
 
 def describe(series: Sequence[Series]) -> str:

@@ -56,9 +56,10 @@ def test_equal_jobs_are_held_against_one_alone(on, word):
     assert turns.loss(equal_jobs(on), turns.GLOO).value == pytest.approx(20)
 
 
-@pytest.mark.parametrize(("on", "word"), [(11.7, "met"), (11.8, "MISSED")])
-def test_the_small_job_is_held_against_itself_alone(on, word):
-    assert words("small", [Series(ALONE, small.SMALL.size, [10]), Series(ON, small.SMALL.size, [on])]) == [word]
+@pytest.mark.parametrize(("on", "use", "expected"), [(11.7, 89, ["met", "MISSED"]), (11.8, 91, ["MISSED", "met"])])
+def test_the_small_job_is_held_against_itself_alone_and_the_link_must_not_idle(on, use, expected):
+    found = {ALONE: 10, ON: on, small.use_of(ON): use}
+    assert words("small", [Series(name, small.SMALL.size, [value]) for name, value in found.items()]) == expected
 
 
 def test_four_jobs_must_end_sooner_without_starving_the_longest():
