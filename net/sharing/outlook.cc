@@ -49,11 +49,12 @@ void Forecaster::end_period(double seconds, std::span<const Sender> senders) {
   best_rate_ = std::max(rate, best_rate_ * std::exp2(-seconds / kBestRateHalfLife));
   best_rate_ = std::max(std::min(best_rate_, nominal_rate_ > 0 ? nominal_rate_ : kFastestRate), kSlowestRate);
   bool full = nominal_rate_ > 0 && rate >= kFull * nominal_rate_;
+  if (full) has_room_ = false;
   for (const Sender& sender : senders) {
     Trail& trail = trails_[sender.slot];
     trail.feeble =
         trail.steady && trail.bytes / seconds < kFeeble * best_rate_ && (trail.feeble || rate < kIdle * best_rate_);
-    if (sender.place == Place::kHigher && trail.steady) has_room_ = !full;
+    if (sender.place == Place::kHigher && trail.steady && !full) has_room_ = true;
   }
 }
 

@@ -25,7 +25,7 @@ struct Nic {
     for (Time end = now + span; now < end; now += 20ms) {
       other->sent += static_cast<uint64_t>(other_rate / 50);
       own->sent += static_cast<uint64_t>(own_rate / 50);
-      if (claims) other->claimed_until = now + Slot::kLease;
+      other->claimed_until = claims ? now + Slot::kLease : now;
       outlook = forecaster.update(now, senders);
     }
     return outlook;
