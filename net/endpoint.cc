@@ -69,7 +69,7 @@ class Endpoint::Core final : public Driven {
   }
 
   bool settle() override {
-    if (turnstile.holds()) turnstile.resume_open_turns();
+    if (turnstile.holds()) turnstile.poll_turns();
     bool due = site.completions.any_due() || !site.stirred.empty() || !site.notices.empty();
     if (due) run_what_is_due();
     return due;

@@ -43,7 +43,7 @@ inline constexpr uint8_t kPlaced = 8;     // the payload was written into the gr
 inline constexpr uint8_t kVoid = 16;      // stands in for a numbered frame whose transfer was cancelled
 inline constexpr uint8_t kAlert = 32;     // on a pulse: a lane is stalled, so pulse on all of them at every tick
 inline constexpr uint8_t kRetired = 64;   // on a fence: nothing was wrong with the rail
-inline constexpr uint8_t kVerdict = 128;  // on a pulse: it tells the job's standing; see net/sharing/turnstile.h
+inline constexpr uint8_t kSharing = 128;  // on a pulse: it is about other jobs; see net/sharing/request.h
 
 struct Header {
   Kind kind = Kind::kPulse;

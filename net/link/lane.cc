@@ -112,6 +112,10 @@ void Lane::pulse(Kind kind, uint8_t flags) {
 }
 
 void Lane::flush() {
+  if (turn_ && turn_->request_due() && alive_ && rail_->ready(0)) {
+    Header request = turn_->take_request();
+    push(request, nullptr);
+  }
   if (pulse_due_) pulse();
   if (unflushed_ && alive_) rail_->flush();
   unflushed_ = false;
@@ -171,9 +175,19 @@ void Lane::accept_header(const Header& header) {
   acknowledge(header.ack);
 }
 
+void Lane::tell_turn(const Header& header) {
+  if (header.kind == Kind::kData) {
+    turn_->on_data_arrived();
+  } else if (header.kind == Kind::kPulse && header.has(kSharing) &&
+             header.shape == static_cast<uint32_t>(sharing::Topic::kRequest)) {
+    turn_->hear_request(Clock::now(), header);
+  }
+}
+
 void Lane::count_arrival(const Header& header) {
   traffic_.received += header.length;
   if (traits_.lossless) return;
+  if (turn_ && alive_) tell_turn(header);
   if (header.numbered()) {
     ++received_;
     owed_ += header.length + kFrameWeight;
@@ -222,7 +236,7 @@ void Lane::end_frame() {
 }
 
 void Lane::on_room() {
-  if (pulse_due_ || link_.has_queued()) link_.stir();
+  if (pulse_due_ || link_.has_queued() || (turn_ && turn_->request_due())) link_.stir();
 }
 
 void Lane::on_broken(const std::string& reason) {

@@ -77,6 +77,7 @@ class Lane final : public RailSink {
   void guarded(Action action);
   void stamp(Header& header);
   void accept_header(const Header& header);
+  void tell_turn(const Header& header);
   void count_arrival(const Header& header);
 
   Link& link_;

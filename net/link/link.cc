@@ -164,10 +164,7 @@ void Link::pump_news() {
 }
 
 void Link::on_news(const Header& pulse) {
-  peer_asks_care_ = site_.turnstile != nullptr && site_.turnstile->hear(pulse);
-  for (const auto& lane : lanes_) {
-    if (sharing::Turn* turn = lane->turn()) turn->set_peer_asks_care(peer_asks_care_);
-  }
+  if (site_.turnstile != nullptr) site_.turnstile->hear(pulse);
   stir();
 }
 
@@ -283,7 +280,7 @@ void Link::push(Lane& lane, Send& send, size_t limit, bool paced) {
   frame.paced = paced;
   if (paced) pacer_.on_sent(&frame, frame.header.length);
   if (sharing::Turn* turn = lane.turn(); turn != nullptr && !turn->uncontested()) {
-    frame.ticket = turn->on_sent(&frame, frame.header.length);
+    frame.ticket = turn->on_sent(&frame, frame.header.length, copied);
     if (frame.ticket) frame.header.flags |= kAckNow;
   }
   lane.push(frame);
@@ -337,7 +334,7 @@ void Link::on_signal(const Header& header, const std::byte* payload) {
     case Kind::kGoodbye: peer_leaving_ = true; return;
     case Kind::kPulse:
       if (header.has(kAlert)) since_alert_ = {};
-      if (header.has(kVerdict)) on_news(header);
+      if (header.has(kSharing) && header.shape == static_cast<uint32_t>(sharing::Topic::kVerdict)) on_news(header);
       return;
     case Kind::kData: return;
   }

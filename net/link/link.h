@@ -199,7 +199,6 @@ class Link final : public ListNode<>,
 
   bool takes_turns_ = false;     // with other jobs
   bool receives_stand_ = false;  // they are slots, posted while the job still computes
-  bool peer_asks_care_ = false;
   uint32_t told_news_ = 0;
 
   // The primary lane carries signals and small messages, which so stay in order. For the same reason a better lane

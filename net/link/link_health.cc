@@ -47,10 +47,7 @@ void Link::adopt(std::unique_ptr<Rail> rail, uint64_t epoch) {
   if (!accepts(epoch)) return;
   Lane& lane = *lanes_.emplace_back(std::make_unique<Lane>(*this, site_, std::move(rail), epoch));
   if (takes_turns_ && !lane.traits().lossless) lane.take_turns(*site_.turnstile);
-  if (sharing::Turn* turn = lane.turn()) {
-    turn->on_idle_round_trip(pacer_.idle_round_trip());
-    turn->set_peer_asks_care(peer_asks_care_);
-  }
+  if (sharing::Turn* turn = lane.turn()) turn->on_idle_round_trip(pacer_.idle_round_trip());
   if (lane.traits().one_sided()) {
     awaits_ports_ = false;
     no_ports_reason_.clear();

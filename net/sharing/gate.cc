@@ -5,12 +5,9 @@
 namespace sennit::net::sharing {
 namespace {
 
-// A collective has nothing in flight between its rounds. A claim bridges the first of these, and for the second the
-// lower jobs go on only in small frames.
+// A collective has nothing in flight between its rounds.
 constexpr auto kLinger = std::chrono::microseconds(200);
-constexpr auto kAfterglow = std::chrono::milliseconds(2);
-// Credit is saved up for this long at most, so that it does not come out as a burst.
-constexpr double kSavedSeconds = 0.004;
+constexpr auto kLongestDrain = std::chrono::milliseconds(20);
 
 }  // namespace
 
@@ -28,15 +25,6 @@ Gate::Way Gate::way(Time now) const {
   return way;
 }
 
-bool Gate::has_credit(Time now) {
-  credit_ += outlook_.least_rate * to_seconds(now - std::exchange(credited_, now));
-  credit_ = std::min(credit_, outlook_.least_rate * kSavedSeconds);
-  return credit_ > 0;
-}
-
-// What goes beyond the least share, because it makes no queue, is no debt.
-void Gate::spend(size_t bytes) { credit_ = std::max(credit_, 0.0) - static_cast<double>(bytes); }
-
 void Gate::claim(Time now, size_t bytes) {
   // More frames for a peer that takes none are no progress.
   if (claimed_ == 0) slot_.claimed_until.store(now + Slot::kLease, std::memory_order_relaxed);
@@ -45,7 +33,14 @@ void Gate::claim(Time now, size_t bytes) {
 
 void Gate::release(Time now, size_t bytes) {
   claimed_ -= bytes;
-  slot_.claimed_until.store(now + (claimed_ > 0 ? Slot::kLease : kLinger), std::memory_order_relaxed);
+  Time until = claimed_ > 0 ? now + Slot::kLease : std::max(now, drained_) + kLinger;
+  slot_.claimed_until.store(until, std::memory_order_relaxed);
+}
+
+void Gate::claim_briefly(Time now, size_t bytes) {
+  Duration takes = from_seconds(static_cast<double>(bytes) / std::max(outlook_.best_rate, 1.0));
+  drained_ = std::min(std::max(now, drained_) + takes, now + kLongestDrain);
+  if (claimed_ == 0) slot_.claimed_until.store(drained_ + kLinger, std::memory_order_relaxed);
 }
 
 }  // namespace sennit::net::sharing

@@ -4,7 +4,7 @@
 
 #include "base/list.h"
 #include "net/link/pacer.h"
-#include "net/sharing/gate.h"
+#include "net/sharing/request.h"
 
 namespace sennit::net::sharing {
 
@@ -21,34 +21,42 @@ class Turn : public ListNode<> {
     explicit operator bool() const { return claims || restrained; }
   };
 
-  // A turn that refuses joins `held`, whose owner polls it until it is open, and then calls `resume`.
+  // A turn that waits for something joins `held`, whose owner polls it. `resume` must bring about a pump of the link.
   Turn(Gate& gate, List<Turn>& held, std::function<void()> resume);
 
   // True for a job that is alone, whose frames need only be counted.
-  bool uncontested() const { return !gate_.contested() && !peer_asks_care_; }
+  bool uncontested() const { return !gate_.contested() && !heeds_peer_; }
   void count(size_t bytes) { gate_.count(bytes); }
 
   bool admits() { return uncontested() || admits_among_rivals(); }
   bool is_open(Time now);
-  void resume() const { resume_(); }
+  // Leaves `held` when there is nothing more to wait for.
+  void poll(Time now);
 
-  // As of the latest call of either.
+  // As of the latest of these calls.
   bool restrained() const { return !uncontested() && way_ != Gate::Way::kFree; }
-  bool yields() const { return way_ == Gate::Way::kYield; }
+  bool yields() const { return refused_ && way_ == Gate::Way::kYield; }
   size_t frame_limit() const { return frame_limit_; }
 
   // A frame with a ticket must ask for its acknowledgement.
-  Ticket on_sent(const void* frame, size_t bytes);
+  Ticket on_sent(const void* frame, size_t bytes, bool copied = false);
   void on_acknowledged(const void* frame, size_t bytes, Ticket ticket);
   // Its lane has closed, and the frame will not be acknowledged here.
   void on_lost(size_t bytes, Ticket ticket) { on_acknowledged(this, bytes, ticket); }
 
   void on_idle_round_trip(Duration round_trip) { pacer_.on_idle_round_trip(round_trip); }
-  // A higher job at the peer's NIC needs short queues.
-  void set_peer_asks_care(bool asks) { peer_asks_care_ = asks; }
+
+  // The two ends' requests of each other.
+  void on_data_arrived() {
+    if (gate_.contested() || requester_.asking()) note_traffic(Clock::now());
+  }
+  bool request_due() const { return requester_.due(); }
+  Header take_request() { return requester_.take_pulse(); }
+  void hear_request(Time now, const Header& pulse);
 
  private:
   bool admits_among_rivals();
+  void note_traffic(Time now);
 
   Gate& gate_;
   List<Turn>& held_;
@@ -56,7 +64,11 @@ class Turn : public ListNode<> {
   Pacer pacer_;
   Gate::Way way_ = Gate::Way::kFree;
   size_t frame_limit_ = 0;
-  bool peer_asks_care_ = false;
+  bool refused_ = false;  // a frame waits for it
+  Requester requester_{gate_};
+  Request request_;
+  bool heeds_peer_ = false;
+  bool on_own_account_ = true;  // it is restrained by its gate, and not just by the peer
   int restrained_frames_ = 0;
 };
 

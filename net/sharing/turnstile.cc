@@ -21,6 +21,9 @@ constexpr auto kSoonestLook = microseconds(150);
 constexpr auto kLatestLook = microseconds(1000);
 // Within a burst, the arbiter hears of bytes in lots of this size.
 constexpr uint64_t kLot = uint64_t{256} << 10;
+// A job that is alone and makes tiny calls at this rate would lose 2% by timing each, so it times them in lots.
+constexpr unsigned kReviewsInAHurry = 4000;
+constexpr uint64_t kSmallLot = uint64_t{4} << 10;
 
 // An RDMA port and an interface on one PCI function share a wire.
 Uplink uplink_of(const Host& host, const std::string& name, const std::string& pci_path, int speed_mbps) {
@@ -90,7 +93,9 @@ std::unique_ptr<Turn> Turnstile::new_turn(const std::string& device, std::functi
 
 void Turnstile::review(bool busy) {
   bool stale = edition_ != arbiter_->edition();
-  if (busy != busy_ || (stirred_ && (!busy || posted_ >= kLot)) || (stale && busy)) {
+  ++reviews_;
+  if (hurried_ && posted_ < kSmallLot && !stale) return;
+  if (busy != busy_ || (stirred_ && (!busy || posted_ >= kLot)) || (stale && (busy || stirred_))) {
     arbiter_->note_traffic(std::exchange(busy_, busy), busy, std::exchange(posted_, 0),
                            std::exchange(yielded_unreported_, {}));
     stirred_ = false;
@@ -101,15 +106,14 @@ void Turnstile::review(bool busy) {
 
 void Turnstile::catch_up() {
   edition_ = arbiter_->edition();
-  bool asks_care = false;
+  hurried_ = std::exchange(reviews_, 0) >= kReviewsInAHurry;
   for (auto& [key, gate] : gates_) {
     gate.set_outlook(arbiter_->outlook(gate.slot()));
-    asks_care |= gate.outlook().careful;
+    hurried_ &= !gate.contested();
   }
   Verdict verdict = arbiter_->verdict();
-  if (!verdict.says_the_same(verdict_) || asks_care != asks_care_) ++news_;
+  if (!verdict.says_the_same(verdict_)) ++news_;
   verdict_ = verdict;
-  asks_care_ = asks_care;
 }
 
 Duration Turnstile::patience() const {
@@ -117,7 +121,7 @@ Duration Turnstile::patience() const {
   return std::clamp<Duration>(waited / kLooksPerWait, kSoonestLook, kLatestLook);
 }
 
-void Turnstile::resume_open_turns() {
+void Turnstile::poll_turns() {
   Time now = Clock::now();
   if (!held_since_) held_since_ = now;
   // A longer gap was spent sending, or with nothing to send.
@@ -130,38 +134,33 @@ void Turnstile::resume_open_turns() {
   held_.push_back(*held_.pop_front());
   for (Turn *turn = held_.first(), *next = nullptr; turn != nullptr; turn = next) {
     next = held_.after(*turn);
-    bool open = turn->is_open(now);
+    turn->poll(now);
     if (turn->yields()) last_yield_ = now;
-    if (!open) continue;
     if (!turn->restrained()) held_since_.reset();
-    turn->unlink();
-    turn->resume();
   }
 }
 
-// A pulse uses none of these fields otherwise, and an end that takes no turns ignores them.
 Header Turnstile::news_pulse() const {
   auto age = std::chrono::duration_cast<milliseconds>(std::min(Clock::now() - verdict_.issued, Agreement::kLife));
   return {.kind = Kind::kPulse,
-          .flags = kVerdict,
-          .tag = static_cast<uint16_t>(asks_care_),
+          .flags = kSharing,
           .to = verdict_.level,
           .from = verdict_.heft,
           .sequence = verdict_.number,
           .block = static_cast<uint32_t>(age.count()),
+          .shape = static_cast<uint32_t>(Topic::kVerdict),
           .count = verdict_.job,
           .offset = verdict_.author};
 }
 
-bool Turnstile::hear(const Header& pulse) {
-  if (!arbiter_) return false;
+void Turnstile::hear(const Header& pulse) {
+  if (!arbiter_) return;
   arbiter_->hear({.job = pulse.count,
                   .author = pulse.offset,
                   .issued = Clock::now() - milliseconds(pulse.block),
                   .number = pulse.sequence,
                   .level = static_cast<uint16_t>(pulse.to),
                   .heft = static_cast<uint16_t>(pulse.from)});
-  return pulse.tag != 0;
 }
 
 void Turnstile::report(Status& status) const {

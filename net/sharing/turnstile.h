@@ -40,16 +40,15 @@ class Turnstile {
   }
   void review(bool busy);
 
-  // While turns are held, `resume_open_turns` must be called at least every `patience`.
+  // While turns are held, `poll_turns` must be called at least every `patience`.
   bool holds() const { return !held_.empty(); }
   Duration patience() const;
-  void resume_open_turns();
+  void poll_turns();
 
   // The job's verdict travels in pulses. Each link sends one whenever `news` has changed.
   uint32_t news() const { return news_; }
   Header news_pulse() const;
-  // True if the peer asks for short queues.
-  bool hear(const Header& pulse);
+  void hear(const Header& pulse);
 
   void report(Status& status) const;
 
@@ -75,9 +74,10 @@ class Turnstile {
   uint64_t posted_ = 0;
   bool stirred_ = false;
   bool busy_ = false;
+  unsigned reviews_ = 0;  // in this edition
+  bool hurried_ = false;
 
   Verdict verdict_;
-  bool asks_care_ = false;
   uint32_t news_ = 0;
 };
 

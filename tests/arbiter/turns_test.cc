@@ -141,6 +141,12 @@ TEST_F(Turns, AClaimHoldsFromItsFirstFrameUntilItsLastIsAcknowledged) {
   EXPECT_EQ(lower.way(now + 190ms), Way::kFree);
 }
 
+TEST_F(Turns, CopiedFramesClaimTheNicForAsLongAsTheyShouldTake) {
+  for (int i = 0; i < 10; ++i) gate.claim_briefly(now, 62'500);
+  EXPECT_TRUE(own.claims(now + 5ms));
+  EXPECT_FALSE(own.claims(now + 6ms));
+}
+
 TEST_F(Turns, AClaimWithoutProgressLapsesAndOneForEverCountsForNothing) {
   gate.claim(now, 100);
   gate.claim(now + 90ms, 100);
@@ -183,9 +189,56 @@ TEST_F(Turns, CareBoundsTheBytesInFlightWhetherThisHostOrThePeerAsksForIt) {
   EXPECT_TRUE(!frames.empty() && frames.size() * frames[0].first <= 64 << 10) << frames.size();
   gate.set_outlook({});
   EXPECT_TRUE(turn.admits());
-  turn.set_peer_asks_care(true);
+  Slot peers_slot;
+  Gate peers_gate(peers_slot);
+  peers_gate.set_outlook({.higher = {}, .careful = true});
+  Requester peer(peers_gate);
+  peer.on_traffic(now);
+  turn.hear_request(Clock::now() + 1h, peer.take_pulse());
   EXPECT_FALSE(turn.admits());
   EXPECT_EQ(held.first(), &turn);
+}
+
+TEST_F(Turns, ThePeerIsAskedToYieldForAsLongAsAClaimLasts) {
+  Requester requester(gate);
+  Request request;
+  int pulses = 0;
+  auto pass = [&](Duration span, bool claims, bool delivers = true) {
+    for (Time end = now + span; now < end; now += 500us) {
+      if (claims) higher->claimed_until = now + 1ms;
+      requester.on_traffic(now);
+      if (!requester.due()) continue;
+      Header pulse = requester.take_pulse();
+      if (delivers) request.hear(now, pulse);
+      ++pulses;
+    }
+    return request.way(now);
+  };
+  EXPECT_EQ(pass(1s, false), Way::kFree);
+  EXPECT_EQ(pulses, 0);
+  EXPECT_EQ(pass(2ms, true), Way::kYield);
+  EXPECT_EQ(pass(1s, true), Way::kYield);
+  EXPECT_LE(pulses, 32);
+  EXPECT_EQ(pass(1ms, false), Way::kCareful);
+  EXPECT_EQ(pass(3ms, false), Way::kFree);
+  EXPECT_EQ(pass(2ms, true), Way::kYield);
+  EXPECT_EQ(pass(110ms, true, false), Way::kFree) << "a request that is not renewed lapses";
+}
+
+TEST_F(Turns, ALaneThatIsAskedToYieldKeepsTheShareThatThePeerNames) {
+  Requester peer(gate);
+  higher->claimed_until = now + Slot::kLease;
+  peer.on_traffic(now);
+  peer.on_traffic(now + 1ms);
+  Header pulse = peer.take_pulse();
+  gate.set_outlook({});
+  turn.on_idle_round_trip(0us);
+  size_t bytes = 0;
+  for (int i = 0; i < 100; ++i) {
+    turn.hear_request(now, pulse);
+    bytes += round_trip(2ms, 1ms);
+  }
+  EXPECT_NEAR(static_cast<double>(bytes), kLeastShare * kRate / 5, 32 << 10);
 }
 
 TEST_F(Turns, LostFramesGiveUpTheirClaim) {
