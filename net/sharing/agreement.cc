@@ -8,7 +8,7 @@ namespace sennit::net::sharing {
 namespace {
 
 // Each verdict crosses every link of the job.
-constexpr auto kSoonestChange = std::chrono::milliseconds(50);
+constexpr auto kSoonestChange = std::chrono::milliseconds(15);
 constexpr auto kRenewal = std::chrono::seconds(2);
 // Ranks send about the same, and must not take over from each other at every doubling.
 constexpr int kHeftToTakeOver = 2;

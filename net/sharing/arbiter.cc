@@ -206,9 +206,9 @@ Poster Arbiter::draft_poster(Time now, std::span<const Neighbour* const> neighbo
 
 void Arbiter::watch_nics(Time now, const Poster& own, std::span<const Neighbour* const> neighbours) {
   // A job's processes hear of a new level at different moments, so all go by one of them.
-  std::map<uint64_t, const Neighbour*> spokesmen;
+  std::map<std::pair<uid_t, uint64_t>, const Neighbour*> spokesmen;
   for (const Neighbour* neighbour : neighbours) {
-    const Neighbour*& best = spokesmen[neighbour->poster.verdict.job];
+    const Neighbour*& best = spokesmen[{neighbour->user, neighbour->poster.verdict.job}];
     if (best == nullptr || neighbour->poster.bytes_sent > best->poster.bytes_sent) best = neighbour;
   }
   Standing mine = own.verdict.standing();
@@ -220,7 +220,7 @@ void Arbiter::watch_nics(Time now, const Poster& own, std::span<const Neighbour*
     }
     if (senders.empty()) continue;
     for (const Neighbour* neighbour : neighbours) {
-      const Neighbour& spokesman = *spokesmen[neighbour->poster.verdict.job];
+      const Neighbour& spokesman = *spokesmen[{neighbour->user, neighbour->poster.verdict.job}];
       Standing theirs = spokesman.poster.verdict.standing();
       Place place = is_kin(*neighbour) ? Place::kOwnJob : theirs < mine ? Place::kHigher : Place::kLower;
       for (const Slot& slot : neighbour->board->slots()) {

@@ -21,7 +21,7 @@ constexpr double kIdle = 0.5;
 // Unbounded queues hold some milliseconds, which matters to a burst that is shorter than this.
 constexpr double kBriefSeconds = 0.02;
 // For how long a sender counts after its last frame.
-constexpr auto kRivalMemory = std::chrono::seconds(5);
+constexpr auto kRivalMemory = std::chrono::milliseconds(500);
 constexpr auto kOwnMemory = std::chrono::milliseconds(500);
 
 }  // namespace
@@ -40,6 +40,13 @@ void Forecaster::follow(Time now, std::span<const Sender> senders) {
     trail.steady &= sender.slot->claims(now);
     followed[sender.slot] = trail;
   }
+  // What a sender said of the NIC may have been nonsense, and goes with it.
+  if (std::ranges::any_of(trails_, [&](const auto& entry) { return !followed.contains(entry.first); })) {
+    double vouched = kSlowestRate;
+    for (const auto& [slot, trail] : followed) vouched += trail.best_rate;
+    has_room_ |= vouched < kFull * nominal_rate_;
+    best_rate_ = std::min(best_rate_, vouched);
+  }
   trails_ = std::move(followed);
 }
 
@@ -52,6 +59,7 @@ void Forecaster::end_period(double seconds, std::span<const Sender> senders) {
   if (full) has_room_ = false;
   for (const Sender& sender : senders) {
     Trail& trail = trails_[sender.slot];
+    trail.best_rate = std::max(trail.best_rate, trail.bytes / seconds);
     trail.feeble =
         trail.steady && trail.bytes / seconds < kFeeble * best_rate_ && (trail.feeble || rate < kIdle * best_rate_);
     if (sender.place == Place::kHigher && trail.steady && !full) has_room_ = true;

@@ -11,7 +11,7 @@
 namespace sennit::net::sharing {
 
 // Each job may always send this much of the best rate that the NIC has been seen to carry.
-inline constexpr double kLeastShare = 0.03;
+inline constexpr double kLeastShare = 0.02;
 
 struct Outlook {
   std::vector<std::shared_ptr<const Slot>> higher;  // whose claims it yields to
@@ -45,7 +45,8 @@ class Forecaster {
   struct Trail {
     uint64_t sent = 0;
     Time last_sent;
-    double bytes = 0;     // in this period
+    double bytes = 0;  // in this period
+    double best_rate = 0;
     bool steady = false;  // it has claimed the NIC at every look of this period
     bool feeble = false;  // its claims leave the NIC idle
   };

@@ -7,6 +7,7 @@ namespace {
 
 constexpr uint16_t kYield = 1;
 constexpr uint16_t kCare = 2;
+constexpr uint16_t kFull = 4;
 
 // A shorter claim would be over before the peer heard of it.
 constexpr auto kLeastClaim = std::chrono::milliseconds(1);
@@ -43,7 +44,8 @@ Header Requester::take_pulse() {
   due_ = false;
   return {.kind = Kind::kPulse,
           .flags = kSharing,
-          .tag = static_cast<uint16_t>((asks_yield_ ? kYield : 0) | (asks_care_ ? kCare : 0)),
+          .tag = static_cast<uint16_t>((asks_yield_ ? kYield : 0) | (asks_care_ ? kCare : 0) |
+                                       (gate_.outlook().has_room ? 0 : kFull)),
           .shape = static_cast<uint32_t>(Topic::kRequest),
           .count = static_cast<uint64_t>(gate_.outlook().least_rate / std::max(gate_.watching_lanes, 1))};
 }
@@ -51,6 +53,7 @@ Header Requester::take_pulse() {
 void Request::hear(Time now, const Header& pulse) {
   yield_until_ = (pulse.tag & kYield) != 0 ? now + Slot::kLease : std::min(yield_until_, now);
   care_until_ = (pulse.tag & kCare) != 0 ? now + kCareLease : Time();
+  has_room_ = (pulse.tag & kFull) == 0;
   least_rate_ = static_cast<double>(std::max(pulse.count, kSlowestShare));
 }
 

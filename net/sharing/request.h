@@ -47,12 +47,14 @@ class Request {
   void hear(Time now, const Header& pulse);
   Gate::Way way(Time now) const;
 
+  bool has_room() const { return has_room_; }  // of the peer's NIC
   bool has_credit(Time now) { return share_.has_credit(now, least_rate_); }
   void spend(size_t bytes) { share_.spend(bytes); }
 
  private:
   Time yield_until_;
   Time care_until_;
+  bool has_room_ = true;
   double least_rate_ = 0;
   Share share_;
 };

@@ -57,12 +57,14 @@ bool Turn::is_open(Time now) {
   double least = gate_.outlook().best_rate * kLeastWindowSeconds / std::max(gate_.restrained_lanes, 1);
   auto least_window = static_cast<uint64_t>(std::clamp(least, kSmallestWindow, kLargestLeastWindow));
   pacer_.set_least_window(least_window);
-  bool may_use_window = way_ == Gate::Way::kCareful || (gate_.outlook().has_room && pacer_.found_room());
+  bool has_room = (own_way != Gate::Way::kYield || gate_.outlook().has_room) &&
+                  (asked_way != Gate::Way::kYield || request_.has_room());
+  bool may_use_window = way_ == Gate::Way::kCareful || (has_room && pacer_.found_room());
   frame_limit_ = may_use_window ? pacer_.frame_limit() : std::bit_floor(least_window / 2);
   on_own_account_ = own_way == way_;
   bool has_credit = on_own_account_ ? gate_.has_credit(now) : request_.has_credit(now);
   if (has_credit || (may_use_window && pacer_.admits())) return true;
-  if (gate_.outlook().has_room) pacer_.note_demand();
+  if (has_room) pacer_.note_demand();
   return false;
 }
 

@@ -124,7 +124,7 @@ TEST_F(Jobs, FindEachOtherAndSeeOneOrderWithItsReasons) {
   Process plain(job("plain"));
   auto heavy = std::make_unique<Process>(job("heavy", 4));
   for (const Process* one : {&light, &plain, heavy.get()}) EXPECT_TRUE(one->comes_to_see({"heavy", "plain", "light"}));
-  EXPECT_THAT(light.arbiter.order().front().reason, testing::EndsWith("weight 4"));
+  EXPECT_TRUE(eventually([&] { return light.arbiter.order().front().reason.ends_with("weight 4"); }));
   EXPECT_TRUE(eventually([&] {
     Outlook outlook = plain.arbiter.outlook(plain.slot);
     return outlook.higher.size() == 1 && outlook.has_lower;

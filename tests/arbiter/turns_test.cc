@@ -55,8 +55,8 @@ TEST(Outlook, OnlyAHigherJobIsYieldedTo) {
 TEST(Outlook, QueuesStayShortForBriefBurstsUntilTheyCease) {
   Nic nic(Place::kHigher, 64 << 10);
   EXPECT_TRUE(nic.pass(1s, kRate / 20, false, kRate).careful);
-  EXPECT_TRUE(nic.pass(2s, 0, false, kRate).careful);
-  EXPECT_FALSE(nic.pass(5s, 0, false, kRate).careful);
+  EXPECT_TRUE(nic.pass(300ms, 0, false, kRate).careful);
+  EXPECT_FALSE(nic.pass(300ms, 0, false, kRate).careful);
 }
 
 TEST(Outlook, AClaimThatLeavesTheLinkIdleIsPassedOverUntilItsJobMovesAgain) {
@@ -82,6 +82,9 @@ TEST(Outlook, NoCounterTakesAwayTheLeastShare) {
     EXPECT_GT(outlook.least_rate, 0);
     EXPECT_LE(outlook.best_rate, kRate);
   }
+  nic.senders.pop_back();
+  Outlook afterwards = nic.pass(200ms, 0, false, kRate / 10);
+  EXPECT_TRUE(afterwards.has_room && afterwards.best_rate < kRate / 5);
 }
 
 // A lane of the middle one of three jobs.
@@ -195,6 +198,8 @@ TEST_F(Turns, CareBoundsTheBytesInFlightWhetherThisHostOrThePeerAsksForIt) {
   Requester peer(peers_gate);
   peer.on_traffic(now);
   turn.hear_request(Clock::now() + 1h, peer.take_pulse());
+  turn.admits();
+  turn.on_sent(nullptr, 1 << 20);
   EXPECT_FALSE(turn.admits());
   EXPECT_EQ(held.first(), &turn);
 }

@@ -99,8 +99,9 @@ def turns(higher_way: str, lower_way: str) -> None:
     shown = (
         r"job low\n  order on the network:\n    1\. high: .*weight 1000\n    2\. low \(this job\): .*weight 0\.001\n"
     )
-    assert re.search(shown, report := top(0, "--interval", "0.2")), report
-    assert re.search(r'^sennit_sharing_place\{.*run="low"\} 2$', page := top(0, "--prometheus"), re.MULTILINE), page
+    place = r'(?m)^sennit_sharing_place\{.*run="low"\} 2$'
+    await_view(0, "the text has the order", lambda _: re.search(shown, top(0, "--interval", "0.2")))
+    await_view(0, "Prometheus has the place", lambda _: re.search(place, top(0, "--prometheus")))
 
     # Its rank on host 0 goes on claiming the link, for frames that the stopped one does not take.
     high[1].send_signal(signal.SIGSTOP)
@@ -126,6 +127,20 @@ def overlapping() -> None:
             assert len({first for first, _ in ahead}) == 2, f"a circle: {ahead}"
             return
         assert time.monotonic() < deadline, orders
+
+
+def far_end() -> None:
+    launch([0, 1], "SENNIT_JOB=high", FIRST)
+    _, far = launch([1, 2], "SENNIT_JOB=low", LAST)
+
+    def yields(view: View) -> bool:
+        return (
+            view.order(far) == ["low"]
+            and view.sharing(far)["yielded_seconds"] > 1
+            and 0 < view.rate(far) < LINK_RATE / 4
+        )
+
+    await_view(2, "a rank yields to a job that is not on its host", yields)
 
 
 def identities() -> None:
@@ -163,8 +178,12 @@ def other_nics() -> None:
         return view.order(both[0]) == ["high", "apart", "both"] and view.rate(within_host[0]) > 0
 
     await_view(0, "the job on both NICs has two rivals", is_settled)
-    view = await_view(0, "the others have one", lambda view: view.order(apart[0]) == ["apart", "both"])
-    assert view.order(high[0]) in (["high", "both"], ["both", "high"], ["high"]), view.endpoints
+    expected = [["high", "both"], ["apart", "both"]]
+    view = await_view(
+        0,
+        "the others have one",
+        lambda view: [view.order(high[0]), view.order(apart[0])] == expected and view.of(within_host[0]),
+    )
     assert view.sharing(within_host[0]) == {"place": None, "order": [], "yielded_seconds": 0, "why_not": None}
 
 

@@ -18,7 +18,7 @@ def play(cluster, hosts: int, *scene: str, nics: int = 1) -> None:
 
 @pytest.mark.parametrize(
     "ways",
-    [("engine", "ring"), ("ring", "collnet")] + [("collnet", "backend"), ("backend", "engine")] * FULL,
+    [("ring", "collnet")] + [("engine", "ring"), ("collnet", "backend"), ("backend", "engine")] * FULL,
     ids="-over-".join,
 )
 def test_the_higher_job_goes_first_and_cannot_stall_the_lower(cluster, ways):
@@ -27,6 +27,10 @@ def test_the_higher_job_goes_first_and_cannot_stall_the_lower(cluster, ways):
 
 def test_jobs_whose_hosts_partly_overlap_are_ordered_alike_everywhere(cluster):
     play(cluster, 3, "overlapping")
+
+
+def test_a_rank_yields_to_a_job_that_only_its_peer_knows(cluster):
+    play(cluster, 3, "far_end")
 
 
 def test_a_jobs_own_processes_are_no_rivals_however_it_is_started(cluster):

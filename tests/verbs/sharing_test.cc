@@ -1,17 +1,19 @@
 // Verbs rails beside a higher job, which is played by hand.
 #include <cstdlib>
 
+#include "net/secrecy.h"
 #include "net/sharing/arbiter.h"
+#include "tests/support/temporary_folder.h"
 #include "tests/verbs/rig.h"
 
 namespace sennit::net::test {
 namespace {
 
-// It claims every NIC all the time, and says that it fills them.
+// It claims every NIC all the time, and says that it fills them. Its made-up container keeps it from real jobs.
 class HigherJob {
  public:
-  HigherJob()
-      : arbiter_({"higher", {.directory = "", .job = "", .weight = 1000}, 0, sharing::container_id()}),
+  explicit HigherJob(const std::string& directory)
+      : arbiter_({"higher", {.directory = directory, .job = "", .weight = 1000}, 0, random_word()}),
         slot_(*arbiter_.take_slot({.key = 2 | sharing::Uplink::kVirtual})),
         thread_([this](const std::stop_token& stop) {
           for (; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
@@ -27,10 +29,12 @@ class HigherJob {
 };
 
 // Its card keeps the real machine, so that it is still reached over loopback.
-std::shared_ptr<Endpoint> as_if_on_another_host(const std::string& devices) {
+std::shared_ptr<Endpoint> as_if_on_another_host(const std::string& devices, const std::string& directory) {
+  setenv("SENNIT_ARBITER_DIR", directory.c_str(), 1);
   setenv("SENNIT_JOB", text("lower {}", getpid()).c_str(), 1);
   std::shared_ptr<Endpoint> endpoint = endpoint_on(devices);
   unsetenv("SENNIT_JOB");
+  unsetenv("SENNIT_ARBITER_DIR");
   auto lock = endpoint->lock();
   ++const_cast<Host&>(endpoint->host()).machine_id;
   return endpoint;
@@ -46,9 +50,10 @@ bool comes_to_yield(const Pair& pair) {
 
 TEST(Sharing, AYieldingJobLosesNothingOfAnySizeOrMemoryNorWhenAPortFails) {
   fake::reset(fake::roce_devices(4));
-  Pair pair(as_if_on_another_host("fake0,fake1"), as_if_on_another_host("fake2,fake3"));
+  sennit::test::TemporaryFolder folder;
+  Pair pair(as_if_on_another_host("fake0,fake1", folder / ""), as_if_on_another_host("fake2,fake3", folder / ""));
   ASSERT_TRUE(comes_to_use_rdma(pair));
-  HigherJob higher;
+  HigherJob higher(folder / "");
   ASSERT_TRUE(comes_to_yield(pair));
   for (size_t size : {size_t{0}, size_t{8}, 20 * kKiB, 64 * kKiB, 64 * kKiB + 1, 3 * kMiB + 5}) {
     EXPECT_TRUE(exchanges(pair, size)) << size;
