@@ -56,3 +56,9 @@ bench: deps-bench
 bench-training: deps-test
 	@$(MAKE) $(SUBMAKE_FLAGS) venv
 	@$(PYTHON) -m bench.training --build $(BUILD) $(BENCH_FLAGS)
+
+# `make bench-model BENCH_FLAGS=...` checks the scaling model against real runs; docs/model-benchmarks.md has the method.
+.PHONY: bench-model
+bench-model: deps-test
+	@$(MAKE) $(SUBMAKE_FLAGS) venv
+	@$(PYTHON) -m bench.model --build $(BUILD) $(BENCH_FLAGS)

@@ -1,4 +1,4 @@
-"""Has the referee run entrants in turn on two hosts, and returns their answers."""
+"""Has the referee run entrants in turn on private hosts, and returns their answers."""
 
 import json
 import sys
@@ -9,7 +9,7 @@ from pathlib import Path
 from bench.case import Run
 from bench.launch import ROOT
 from bench.results import FailedError
-from bench.training.referee import HOSTS, Entrant, Turn
+from bench.training.referee import Entrant, Turn
 
 FOLDER = "bench/training"
 SECONDS_TO_START, SECONDS_PER_STEP = 120, 20  # far more than either takes
@@ -19,12 +19,12 @@ def folder(run: Run) -> Path:
     return run.build / FOLDER
 
 
-def program(run: Run, name: str, *arguments: str) -> list[str]:
-    """One of ranks/, under the Python that has PyTorch."""
+def program(run: Run, name: str, *arguments: str, package: str = "bench.training") -> list[str]:
+    """One of the package's ranks/, under the Python that has PyTorch."""
     python = run.build / "venv/bin/python"
     if not python.exists():
         raise FailedError(f"{python} is missing; run `make venv`")
-    return [str(python), "-m", f"bench.training.ranks.{name}", *arguments]
+    return [str(python), "-m", f"{package}.ranks.{name}", *arguments]
 
 
 def environment(run: Run) -> dict[str, str]:
@@ -39,13 +39,16 @@ def environment(run: Run) -> dict[str, str]:
     }
 
 
-def hold(run: Run, mbits: int | None, entrants: Sequence[Entrant]) -> dict[str, list[Turn]]:
+def hold(run: Run, mbits: int | None, entrants: Sequence[Entrant], delay_ms: float = 0) -> dict[str, list[Turn]]:
     """`mbits` is the rate of the links, or None to leave them unshaped."""
+    folder(run).mkdir(parents=True, exist_ok=True)
     listing = folder(run) / f"{run.case}-entrants.json"
     listing.write_text(json.dumps([asdict(entrant) for entrant in entrants], indent=1) + "\n")
     seconds = sum(SECONDS_TO_START + SECONDS_PER_STEP * sum(entrant.turns) for entrant in entrants)
     links = ["--once", "--limit", str(seconds), *(["--rate", f"{mbits}mbit"] if mbits else [])]
+    links += ["--delay", str(delay_ms)] if delay_ms else []
+    hosts = max(entrant.hosts for entrant in entrants)
     command = [sys.executable, "-m", "bench.training.referee", str(listing)]
-    output = replace(run.launcher, deadline=seconds + 10).hosts(HOSTS, links, command, environment(run))
+    output = replace(run.launcher, deadline=seconds + 10).hosts(hosts, links, command, environment(run))
     answers: dict[str, list[Turn]] = json.loads(output)
     return answers

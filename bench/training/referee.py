@@ -1,4 +1,4 @@
-"""Runs beside the two hosts. Starts each entrant's ranks for its first turn, and ends them after its last.
+"""Runs beside the hosts. Starts each entrant's ranks for its first turn, and ends them after its last.
 
 Between turns they sleep, so an entrant imports PyTorch and warms up only once, yet shares no process with another.
 """
@@ -29,6 +29,7 @@ class Entrant:
     command: list[str]
     variables: dict[str, str]
     turns: list[int]  # the number to give it in each round; it sits out any further rounds
+    hosts: int = HOSTS
 
 
 class Ranks:
@@ -60,9 +61,10 @@ class Ranks:
 
 
 def on_hosts(entrant: Entrant, port: int) -> list[list[str]]:
-    variables = [f"{name}={value}" for name, value in {"MASTER_PORT": port, **entrant.variables}.items()]
+    job = {"MASTER_PORT": port, "WORLD_SIZE": entrant.hosts, **entrant.variables}
+    variables = [f"{name}={value}" for name, value in job.items()]
     enter = [sys.executable, str(ROOT / "tests/rig/hosts"), "--enter"]
-    return [[*enter, f"host{rank}", "--", "env", *variables, *entrant.command] for rank in range(HOSTS)]
+    return [[*enter, f"host{rank}", "--", "env", *variables, *entrant.command] for rank in range(entrant.hosts)]
 
 
 def referee(entrants: list[Entrant]) -> dict[str, list[Turn]]:

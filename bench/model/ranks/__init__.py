@@ -1,0 +1,1 @@
+"""The programs that the hosts run. Only these import PyTorch."""
