@@ -34,7 +34,7 @@ FEATURES = {
 JOURNAL = "_overlap_journal"
 
 
-def _why_unsuitable(model: Any) -> str | None:
+def why_unsuitable(model: Any) -> str | None:
     if not isinstance(getattr(model, "reducer", None), c10d.Reducer) or model._use_python_reducer:
         return "it does not use DDP's usual reducer"
     parameters, sparse = model._build_params_for_reducer()
@@ -194,7 +194,7 @@ def adopt(model: DistributedDataParallel, refusal: str | None = None) -> None:
     journal = vars(model)[JOURNAL] = Journal(list(model.parameters()), trace)
     if model.process_group.size() == 1:
         journal.leave_to_ddp("with one rank there is nothing to overlap", "info")
-    elif cause := refusal or _why_unsuitable(model):
+    elif cause := refusal or why_unsuitable(model):
         journal.declined = refusal is not None
         journal.leave_to_ddp(cause)
     else:
