@@ -8,6 +8,8 @@
 
 #include "base/error.h"
 #include "cli/doctor.h"
+#include "cli/predict.h"
+#include "cli/predict/units.h"
 #include "cli/run.h"
 #include "cli/settings.h"
 #include "cli/top.h"
@@ -33,6 +35,9 @@ CLI::App* add_run(CLI::App& program, RunOptions& options) {
       ->excludes(no_overlap);
   run->add_flag("--verify{8}", options.verify_steps, "Check the first 8 steps, or --verify=STEPS, against plain DDP")
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  run->add_option("--profile", options.profile, "Record the script's times and gradients there, for sennit predict")
+      ->type_name("FILE")
+      ->check([](const std::string& file) { return file.empty() || file[0] == '-' ? "name a file" : ""; });
   CLI::Option* dry_run = run->add_flag("--dry-run", options.dry_run, "Print the variables that would change, and stop");
   run->add_flag("--json", options.json, "Print them as JSON")->needs(dry_run);
   return run;
@@ -69,11 +74,63 @@ CLI::App* add_topo(CLI::App& program, TopoOptions& options) {
   return topo;
 }
 
+// An option whose value goes through one of the parsers in units.h.
+template <class Value, class Parse>
+CLI::Option* add_parsed(CLI::App& command, const std::string& name, Value& value, Parse parse, const char* help) {
+  auto take = [&value, parse, name](const std::string& typed) {
+    try {
+      value = parse(typed);
+    } catch (const Error& error) {
+      throw CLI::ValidationError(name, error.what());
+    }
+  };
+  return command.add_option_function<std::string>(name, take, help);
+}
+
+CLI::App* add_predict(CLI::App& program, PredictOptions& options) {
+  CLI::App* predict = program.add_subcommand("predict", "Predict a script's step on more ranks or another network");
+  predict->add_option("file", options.file, "A profile from sennit run --profile")->type_name("FILE")->required();
+  add_parsed(*predict, "--ranks", options.ranks, parse_rank_counts, "Such as 2,4,64; by default 2 to 64")
+      ->type_name("LIST");
+  add_parsed(*predict, "--bandwidth", options.bandwidth, parse_bandwidth,
+             "Of each rank's link, such as 10gbit or 3GB/s; by default as the profile measured it")
+      ->type_name("RATE");
+  add_parsed(*predict, "--latency", options.latency, parse_latency,
+             "From one rank to another; by default as the profile measured it between hosts, or 50us")
+      ->type_name("TIME");
+  predict->add_option("--plot", options.plot, "Draw the prediction there too")
+      ->type_name("FILE.svg")
+      ->check([](const std::string& file) {
+        return file.ends_with(".svg") || file.ends_with(".SVG") ? "" : "the plot is an SVG; name a file that ends in .svg";
+      });
+  predict->add_flag("--json", options.json, "Print JSON");
+  return predict;
+}
+
 // Where sennit's own words end. CLI11 never sees COMMAND, in which it would find flags and lists.
-size_t count_own_words(std::span<char*> words) {
+size_t count_own_words(std::span<char*> words, const CLI::App& run) {
   if (words.size() < 2 || std::string_view(words[1]) != "run") return words.size();
-  auto ends_flags = [](std::string_view word) { return word == "--" || !word.starts_with('-'); };
-  return std::find_if(words.begin() + 2, words.end(), ends_flags) - words.begin();
+  size_t own = 2;
+  while (own < words.size() && words[own][0] == '-' && std::string_view(words[own]) != "--") {
+    const CLI::Option* option = run.get_option_no_throw(words[own++]);
+    if (option != nullptr && option->get_items_expected_max() > 0 && own < words.size()) ++own;
+  }
+  return own;
+}
+
+// Without the program's name and in reverse, as CLI11 takes them. What a shell has split at a space is joined again.
+std::vector<std::string> arguments_in(std::span<char*> words) {
+  std::vector<std::string> arguments;
+  for (std::string_view word : words.subspan(std::min<size_t>(words.size(), 1))) {
+    if (arguments.size() > 2 && arguments[0] == "predict" &&
+        continues_value(arguments[arguments.size() - 2], arguments.back(), word)) {
+      arguments.back().append(" ").append(word);
+    } else {
+      arguments.emplace_back(word);
+    }
+  }
+  std::ranges::reverse(arguments);
+  return arguments;
 }
 
 int refuse(std::string_view reason) {
@@ -94,11 +151,13 @@ int dispatch(std::span<char*> words) {
   CLI::App* top_command = add_top(program, top_options);
   TopoOptions topo_options;
   CLI::App* topo_command = add_topo(program, topo_options);
+  PredictOptions predict_options;
+  CLI::App* predict_command = add_predict(program, predict_options);
   program.require_subcommand(0, 1);
 
-  size_t own = count_own_words(words);
+  size_t own = count_own_words(words, *run_command);
   try {
-    program.parse(static_cast<int>(own), words.data());
+    program.parse(arguments_in(words.first(own)));
   } catch (const CLI::Success& help) {
     return program.exit(help);
   } catch (const CLI::ParseError& error) {
@@ -113,6 +172,10 @@ int dispatch(std::span<char*> words) {
   }
   if (topo_command->parsed()) {
     topo(topo_options);
+    return 0;
+  }
+  if (predict_command->parsed()) {
+    predict(predict_options);
     return 0;
   }
   if (!run_command->parsed()) return refuse("name a subcommand");

@@ -14,6 +14,7 @@
 #include "cli/installation.h"
 #include "cli/nccl_choice.h"
 #include "cli/output.h"
+#include "cli/profiling.h"
 #include "cli/variables.h"
 
 namespace sennit::cli {
@@ -62,6 +63,7 @@ void apply_flags(const RunOptions& options, Variables& variables) {
   if (options.no_overlap) variables["SENNIT_OVERLAP"] = "off";
   if (options.overlap_cuda) variables["SENNIT_OVERLAP"] = "on";
   if (!options.verify_steps.empty()) variables["SENNIT_VERIFY"] = options.verify_steps;
+  if (!options.profile.empty()) variables[kProfileVariable] = checked_profile_path(options.profile);
 }
 
 // This and the next return what they did, in words.
@@ -86,7 +88,7 @@ std::string prepare_nccl(const RunOptions& options, const Settings& settings, Va
 std::string prepare_python(const RunOptions& options, const Settings& settings, Variables& variables) {
   variables.erase(kKeepEngineOffRdma);
   bool overlaps = settings.overlap != OverlapChoice::kOff;
-  if (!settings.serve_gloo && !overlaps) return "PyTorch is left as it is";
+  if (!settings.serve_gloo && !overlaps && !variables.contains(kProfileVariable)) return "PyTorch is left as it is";
 
   if (!options.verbs) variables[kKeepEngineOffRdma] = "1";
   variables["_SENNIT_LIBRARY"] = library_file().string();
@@ -119,7 +121,16 @@ void print_changes(const Variables& before, const Variables& after, const std::s
   print_report(report);
 }
 
-void say(std::string_view line) { (void)std::fputs(text("sennit run: {}\n", printable(line)).c_str(), stderr); }
+std::string as_line(std::string_view words) { return text("sennit run: {}\n", printable(words)); }
+void say(std::string_view words) { (void)std::fputs(as_line(words).c_str(), stderr); }
+
+void watch_profile(const Variables& variables) {
+  const std::string& path = variables.at(kProfileVariable);
+  say_at_exit_if_unwritten(path, variables,
+                           as_line(text("warning: this host wrote no profile to {}. Rank 0 writes it, once a "
+                                        "torch.nn.Module has been trained for three steps",
+                                        path)));
+}
 
 std::vector<char*> as_arguments(std::vector<std::string>& words) {
   std::vector<char*> pointers(words.size() + 1, nullptr);
@@ -149,11 +160,13 @@ int run(const RunOptions& options) {
 
   std::string summary = prepare_nccl(options, settings, variables);
   summary += "; " + prepare_python(options, settings, variables);
+  if (!options.profile.empty()) summary += text("; its profile goes to {}", variables[kProfileVariable]);
   if (settings.log_level != LogLevel::kOff) {
     say(summary);
     for (const std::string& line : misspelled_settings()) say("warning: " + line);
   }
 
+  if (!options.profile.empty() && !options.dry_run) watch_profile(variables);
   if (!options.dry_run) return become(options.command, variables);
   print_changes(inherited, variables, summary, options.json);
   return 0;

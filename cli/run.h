@@ -13,6 +13,7 @@ struct RunOptions {
   bool no_overlap = false;
   bool overlap_cuda = false;
   std::string verify_steps;  // empty: as the environment says
+  std::string profile;       // empty: none is recorded
   bool dry_run = false;
   bool json = false;
   std::vector<std::string> command;

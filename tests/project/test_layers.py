@@ -87,7 +87,8 @@ IMPORTS = {
     "_backend": {"_library", "_settings", "_native"},
     "_entry_points": {"_backend"},
     "_overlap": {"_library", "_agreement", "_settings", "_native", "_planner", "_backend"},
-    "_startup": {"_library", "_agreement", "_settings", "_native", "_backend", "_entry_points", "_overlap"},
+    "_profile": {"_settings", "_overlap"},
+    "_startup": {"_library", "_agreement", "_settings", "_native", "_backend", "_entry_points", "_overlap", "_profile"},
     "sennit": {"_overlap"},
 }
 PACKAGE = ROOT / "python/sennit"

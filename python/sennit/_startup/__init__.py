@@ -1,5 +1,8 @@
 """What `sennit run` does in a Python program. site/ gets it there."""
 
+import os
+from pathlib import Path
+
 from sennit import _entry_points, _settings
 from sennit._startup import _gloo, _models
 
@@ -11,3 +14,7 @@ def start() -> None:
     if settings.serve_gloo:
         _gloo.serve_new_groups()
     _models.watch_new_models(settings.overlap)
+    if path := os.environ.get("_SENNIT_PROFILE"):
+        from sennit import _profile
+
+        _profile.start(Path(path))

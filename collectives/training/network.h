@@ -1,0 +1,32 @@
+#pragma once
+
+#include "collectives/training/problem.h"
+
+// What collectives cost on a network that has not been measured. All of the scaling model's link costs come from here.
+namespace sennit::training {
+
+// What moves the gradients.
+enum class Carrier { kGloo, kNccl, kSennit };
+
+// Each rank has a link of its own to a switch that never blocks.
+struct Network {
+  double bandwidth = 0;   // a link's line rate in each direction, in bits per second; may be infinite
+  Time latency = 50'000;  // from one rank to another
+  Time launch = 30'000;   // what an all-reduce costs its host, with no other rank
+};
+
+// An all-reduce with no other in flight, as timed on a real group.
+struct Measurement {
+  Carrier carrier = Carrier::kGloo;
+  int ranks = 1;
+  int hosts = 1;
+  Cost cost;
+};
+
+// With the operations that the overlap layer uses on that carrier. For two ranks or more.
+Link link_on(const Network& network, Carrier carrier, int ranks);
+
+// The network on which `link_on` gives that cost. One rank shows only the launch, and leaves the bandwidth at 0.
+Network network_behind(const Measurement& measurement);
+
+}  // namespace sennit::training

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "collectives/training/profile.h"
+
+// The scaling model: a profile's step on any number of ranks and any network. docs/predict.md gives its assumptions.
+// It is a stand-in for OSF (WWW 2022), of which we had only the abstract.
+namespace sennit::training {
+
+enum class Trainer { kDdp, kSennit };
+
+enum class Limit {
+  kCompute,        // the network adds at most a twentieth
+  kBandwidth,      // the bytes take longer than the compute that could hide them
+  kLateGradients,  // the link has time to spare, but not after the last gradients are ready
+  kLatency,        // the starts of the operations cost more than their bytes
+};
+
+struct Prediction {
+  Time step = 0;
+  double scaling_factor = 1;  // the profile's step over this one
+  Limit limit = Limit::kCompute;
+  double enough_bandwidth = 0;  // from which the step is within 1% of that on an endlessly fast link; 0 on one rank
+};
+
+// Both throw if a step would be too long to plan. The profile's step must be longer than 0.
+Time predict_step(const Profile& profile, Trainer trainer, int ranks, const Network& network);
+// This plans about ten times.
+Prediction predict(const Profile& profile, Trainer trainer, int ranks, const Network& network);
+
+}  // namespace sennit::training
