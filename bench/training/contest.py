@@ -39,12 +39,15 @@ def environment(run: Run) -> dict[str, str]:
     }
 
 
-def hold(run: Run, mbits: int | None, entrants: Sequence[Entrant], delay_ms: float = 0) -> dict[str, list[Turn]]:
-    """`mbits` is the rate of the links, or None to leave them unshaped."""
+def hold(
+    run: Run, mbits: int | None, entrants: Sequence[Entrant], delay_ms: float = 0, steps: int = 0
+) -> dict[str, list[Turn]]:
+    """`mbits` is the links' rate, or None to leave them unshaped. `steps` are those that no turn's number counts."""
     folder(run).mkdir(parents=True, exist_ok=True)
     listing = folder(run) / f"{run.case}-entrants.json"
     listing.write_text(json.dumps([asdict(entrant) for entrant in entrants], indent=1) + "\n")
-    seconds = sum(SECONDS_TO_START + SECONDS_PER_STEP * sum(entrant.turns) for entrant in entrants)
+    steps += sum(sum(entrant.turns) for entrant in entrants)
+    seconds = SECONDS_TO_START * len(entrants) + SECONDS_PER_STEP * steps
     links = ["--once", "--limit", str(seconds), *(["--rate", f"{mbits}mbit"] if mbits else [])]
     links += ["--delay", str(delay_ms)] if delay_ms else []
     hosts = max(entrant.hosts for entrant in entrants)
