@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "collectives/training/ddp.h"
 #include "collectives/training/planner.h"
@@ -58,7 +59,9 @@ class Job {
     network.bandwidth = bandwidth;
     return step(link(network));
   }
-  Time transfer(const Network& network) const { return link(network).whole().transfer(bytes_of(profile_)); }
+  Time transfer(const Network& network) const {
+    return link(network).whole().transfer(round_up(bytes_of(profile_), granule()));
+  }
 
   // The most transfer that compute could hide. With norms, only the all-gathers may run after backward.
   Time cover() const {
@@ -67,13 +70,14 @@ class Job {
   }
 
  private:
+  Bytes granule() const { return planned_ ? kAlignment * ranks_ : 1; }
   bool defers() const { return planned_ && profile_.overlap == Overlap::kBoth; }
 
   // What the overlap layer would give the planner.
   Problem problem(const Link& link) const {
     Problem problem;
     problem.link = link;
-    problem.granule = kAlignment * ranks_;
+    problem.granule = granule();
     std::vector<Gradient> order = profile_.gradients;
     std::ranges::stable_sort(order, {}, &Gradient::used);
     for (const Gradient& gradient : order) {
@@ -127,11 +131,12 @@ Limit limit_of(const Job& job, const Network& network, Time step, Time fastest) 
 }
 
 double enough_bandwidth(const Job& job, Network network, Time fastest) {
-  // It is too little if the bytes take the whole step, and enough if they take a negligible part of it.
+  // It is too little if the bytes take the whole step. Unless padding adds much, it is enough if they take 1%.
   network.bandwidth = 1e6;
   const double longest = fastest * (1 + kNegligibleGain);
   double too_little = network.bandwidth * job.transfer(network) / longest;
   double enough = too_little * (1 + kNegligibleGain) / kNegligibleGain;
+  while (job.step_at(network, enough) > longest) too_little = std::exchange(enough, 16 * enough);
   while (enough > too_little * kBandwidthPrecision) {
     const double middle = std::sqrt(too_little * enough);
     (job.step_at(network, middle) <= longest ? enough : too_little) = middle;
