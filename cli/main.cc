@@ -101,7 +101,8 @@ CLI::App* add_predict(CLI::App& program, PredictOptions& options) {
   predict->add_option("--plot", options.plot, "Draw the prediction there too")
       ->type_name("FILE.svg")
       ->check([](const std::string& file) {
-        return file.ends_with(".svg") || file.ends_with(".SVG") ? "" : "the plot is an SVG; name a file that ends in .svg";
+        return file.ends_with(".svg") || file.ends_with(".SVG") ? ""
+                                                                : "the plot is an SVG; name a file that ends in .svg";
       });
   predict->add_flag("--json", options.json, "Print JSON");
   return predict;

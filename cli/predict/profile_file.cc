@@ -135,12 +135,13 @@ void check_format(const Json& document, const std::string& path) {
   auto format = document.find("format");
   if (format == document.end() || *format != kProfileFormat) {
     fail(Fault::kInvalidArgument,
-         "{} is not a profile: it lacks \"format\": \"{}\"; record one with sennit run --profile", path, kProfileFormat);
+         "{} is not a profile: it lacks \"format\": \"{}\"; record one with sennit run --profile", path,
+         kProfileFormat);
   }
   if (int64_t version = Field(document, path)["version"].whole(1, kMostCount); version > kVersion) {
     fail(Fault::kInvalidArgument,
-         "{} is a profile of version {}, from a newer sennit, and this one reads version {}; upgrade sennit, or {}", path,
-         version, kVersion, kCure);
+         "{} is a profile of version {}, from a newer sennit, and this one reads version {}; upgrade sennit, or {}",
+         path, version, kVersion, kCure);
   }
 }
 

@@ -79,7 +79,9 @@ class Panel {
   }
 
  private:
-  double across(double x) const { return std::lerp(kLeft, kRight, std::log(x / least_x_) / std::log(most_x_ / least_x_)); }
+  double across(double x) const {
+    return std::lerp(kLeft, kRight, std::log(x / least_x_) / std::log(most_x_ / least_x_));
+  }
   double down(double y) const { return std::lerp(kBottom, kTop, y / most_y_); }
   void rule(double x1, double y1, double x2, double y2, std::string_view colour) {
     body_ += text("<path d='M{:.1f} {:.1f}L{:.1f} {:.1f}' stroke='{}'/>\n", x1, y1, x2, y2, colour);
@@ -124,7 +126,8 @@ std::string bandwidth_panel(const Forecast& forecast, const Forecast::Row& row) 
   auto point_at = [&](const Style& style, double bandwidth) {
     training::Network network = forecast.network;
     network.bandwidth = bandwidth;
-    return Point{bandwidth, static_cast<double>(predict_step(forecast.file.profile, style.trainer, row.ranks, network))};
+    return Point{bandwidth,
+                 static_cast<double>(predict_step(forecast.file.profile, style.trainer, row.ranks, network))};
   };
   // From where the step has begun to suffer, to beyond where nothing is gained.
   const auto [lower, higher] = std::minmax(row.ddp.enough_bandwidth, row.sennit.enough_bandwidth);

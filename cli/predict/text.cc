@@ -1,8 +1,9 @@
+#include "base/text.h"
+
 #include <algorithm>
 #include <array>
 #include <set>
 
-#include "base/text.h"
 #include "cli/predict/units.h"
 #include "cli/predict/views.h"
 
@@ -30,10 +31,9 @@ std::string counted(size_t count, std::string_view noun) { return text("{} {}{}"
 std::string describe_model(const training::Profile& profile) {
   double bytes = 0;
   for (const training::Gradient& gradient : profile.gradients) bytes += gradient.bytes;
-  return text(
-      "Gradients: {} in {}, on the {}\nOne rank:  {} a step, with {} of forward and {} of backward\n", name_bytes(bytes),
-      counted(profile.gradients.size(), "tensor"), profile.on_gpu ? "GPU" : "CPU", name_time(profile.step()),
-      name_time(profile.forward), name_time(profile.backward));
+  return text("Gradients: {} in {}, on the {}\nOne rank:  {} a step, with {} of forward and {} of backward\n",
+              name_bytes(bytes), counted(profile.gradients.size(), "tensor"), profile.on_gpu ? "GPU" : "CPU",
+              name_time(profile.step()), name_time(profile.forward), name_time(profile.backward));
 }
 
 std::string describe_network(const Forecast& forecast) {
@@ -46,7 +46,8 @@ std::string describe_network(const Forecast& forecast) {
 }
 
 std::string describe_overlap(const ProfileFile& file) {
-  if (file.profile.overlap == training::Overlap::kBoth) return file.profile.on_gpu ? "sennit:    with --overlap-cuda\n" : "";
+  if (file.profile.overlap == training::Overlap::kBoth)
+    return file.profile.on_gpu ? "sennit:    with --overlap-cuda\n" : "";
   return text("sennit:    {}, since {}\n",
               file.profile.overlap == training::Overlap::kNone ? "keeps DDP's buckets" : "overlaps only with backward",
               printable(file.overlap_cause));

@@ -48,7 +48,9 @@ class Job {
       : profile_(std::move(profile)),
         ranks_(ranks),
         planned_(trainer == Trainer::kSennit && profile_.overlap != Overlap::kNone),
-        carrier_(profile_.on_gpu ? Carrier::kNccl : trainer == Trainer::kDdp ? Carrier::kGloo : Carrier::kSennit) {
+        carrier_(profile_.on_gpu            ? Carrier::kNccl
+                 : trainer == Trainer::kDdp ? Carrier::kGloo
+                                            : Carrier::kSennit) {
     // A GPU computes while the host runs Python.
     slow_backward(profile_, {planned_ && !profile_.on_gpu ? kSending : 0, profile_.ddp ? 0 : profile_.copy_per_byte});
   }

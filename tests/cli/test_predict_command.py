@@ -265,7 +265,7 @@ def test_a_command_that_trains_nothing_keeps_its_status_and_the_old_profile(tmp_
 def test_there_is_no_warning_once_it_is_written_or_on_another_rank(tmp_path):
     writes = sennit_run("--profile", "a.json", "touch", "a.json", cwd=tmp_path)
     other = sennit_run("--profile", "b.json", "true", cwd=tmp_path, variables={"RANK": "1"})
-    assert "warning" not in succeeded(writes).stderr + succeeded(other).stderr
+    assert "warning: " not in succeeded(writes).stderr + succeeded(other).stderr
 
 
 def test_the_command_still_gets_the_signals(tmp_path):

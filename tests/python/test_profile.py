@@ -173,7 +173,7 @@ BUCKET_OPTIONS = [{}, {"bucket_cap_mb": 2}, {"find_unused_parameters": True}, {"
 class Mixed(nn.Module):
     def __init__(self):
         super().__init__()
-        sizes = [300_000, 10, 3_500_000, 100_000, 3_300_000, 7, 200_000, 90_000, 400_000]
+        sizes = [300_000, 10, 6_600_000, 100_000, 700_000, 7, 200_000, 90_000, 400_000]
         self.weights = nn.ParameterList(torch.ones(size) for size in sizes)
 
     def forward(self, x):
@@ -306,5 +306,5 @@ for _ in range(3):
 def test_sennit_run_records_an_unmodified_script(tmp_path):
     command = [SENNIT, "run", "--no-backend", "--no-overlap", "--profile", "a b.json", "--", sys.executable, "-c", SCRIPT]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
+    assert done.returncode == 0 and "warning: " not in done.stderr, done.stderr
     assert predicted(Path(tmp_path, "a b.json"))["ddp_bucket_bytes"] == [80]

@@ -10,9 +10,10 @@ from statistics import median_low
 
 import torch
 
+from sennit._overlap.clock import clock_of
 from sennit._profile import link
 from sennit._profile.model import Model
-from sennit._profile.step import Step, Times, between, now
+from sennit._profile.step import Step, Times, between
 
 FORMAT = "sennit-profile"
 VERSION = 1
@@ -23,11 +24,11 @@ MOST_COPIED_BYTES = 32 << 20
 def _copy_seconds_per_byte(device: torch.device, size: int) -> float:
     """As DDP and the overlap layer move a gradient into their buffers."""
     source, target = (torch.ones(size // 4 + 1, dtype=torch.float32, device=device) for _ in range(2))
-    times = []
+    now, times = clock_of(device), []
     for _ in range(3):
-        start = now(device)
+        start = now()
         torch.mul(source, 0.5, out=target)
-        times.append(between(start, now(device)))
+        times.append(between(start, now()))
     return min(times) / source.nbytes
 
 

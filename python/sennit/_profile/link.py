@@ -3,7 +3,6 @@
 import functools
 import os
 import socket
-import time
 import weakref
 from typing import Any
 
@@ -15,7 +14,6 @@ from sennit import _settings
 
 # Of torchrun, Open MPI, MPICH and Slurm, as in cli/profiling.cc.
 RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
-TINY_SUMS = 9
 ANY_MODEL_BYTES = 1 << 30  # so that the probe's sizes depend on the link alone
 
 _measured: weakref.WeakKeyDictionary[dist.ProcessGroup, dict[str, object] | None] = weakref.WeakKeyDictionary()
@@ -78,29 +76,15 @@ def _measure_if_all_agree(store: dist.Store, group: dist.ProcessGroup, device: t
 
 
 def _costs(group: dist.ProcessGroup, device: torch.device) -> dict[str, object]:
-    """Of one all-reduce. One rank has no wire, and its start is what a launch costs the host."""
+    """Of an all-reduce with no other in flight. One rank has no wire, and its start is what a launch costs the host."""
     from sennit._overlap import link_probe
     from sennit._overlap.channel import open_channel
-    from sennit._overlap.layout import granule
 
     channel = open_channel(group, device)
-    tiny = torch.zeros(granule(channel) // 4, dtype=torch.float32, device=device)
-
-    def time_tiny_sum() -> float:
-        """Alone, since the probe's sums overlap each other and so hide the latency."""
-        start = time.monotonic()
-        if channel.preemptive:
-            channel.all_gather(channel.reduce_scatter(tiny, 0)[1], 0).wait()
-        else:
-            channel.all_reduce(tiny).wait()
-        channel.synchronize()
-        return time.monotonic() - start
-
-    start = sorted(time_tiny_sum() for _ in range(TINY_SUMS))[TINY_SUMS // 2]
-    per_byte = 0.0
-    if channel.size > 1:
-        link = link_probe.probe(channel, ANY_MODEL_BYTES)
-        costs = [link.all_reduce] if link.all_reduce else [link.reduce_scatter, link.all_gather]
-        per_byte = sum(cost.per_byte for cost in costs if cost)
-    carrier = "sennit" if channel.preemptive else "nccl" if channel.splits else "gloo"
-    return {"carrier": carrier, "start_s": start, "per_byte_s": per_byte}
+    link = link_probe.probe(channel, ANY_MODEL_BYTES if channel.size > 1 else 0)
+    costs = [link.all_reduce] if link.all_reduce else [cost for cost in (link.reduce_scatter, link.all_gather) if cost]
+    return {
+        "carrier": "sennit" if channel.preemptive else "nccl" if channel.splits else "gloo",
+        "start_s": sum(cost.start + cost.latency for cost in costs),
+        "per_byte_s": sum(cost.per_byte for cost in costs) if channel.size > 1 else 0.0,
+    }

@@ -16,10 +16,11 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from torch.utils.hooks import RemovableHandle
 
 from sennit import _settings
+from sennit._overlap.clock import Moment, clock_of
 from sennit._overlap.graph import earliest_consumers
 from sennit._profile import document, link
 from sennit._profile.model import Model, UnfitError
-from sennit._profile.step import Moment, Step, Times, now
+from sennit._profile.step import Step, Times
 
 # Besides the first, which also allocates and tunes.
 MOST_STEPS = 8
@@ -97,7 +98,7 @@ class Recorder:
         self._model, self._root, self._step = Model(), None, None
 
     def _now(self) -> Moment:
-        return now(self._model.device)
+        return clock_of(self._model.device)()
 
     def _enter(self, module: Module) -> None:
         if torch._C._current_graph_task_id() != -1:  # a checkpoint is being recomputed

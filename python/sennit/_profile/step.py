@@ -1,30 +1,20 @@
 """The moments of one training step, and the times that follow from them."""
 
 import bisect
-import time
 from dataclasses import dataclass, field
 
 import torch
 
-# On a GPU, an event in the stream.
-Moment = float | torch.cuda.Event
-
-
-def now(device: torch.device) -> Moment:
-    if device.type != "cuda":
-        return time.monotonic()
-    event = torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
-    event.record(torch.cuda.current_stream(device))
-    return event
+from sennit._overlap import clock
+from sennit._overlap.clock import Moment
 
 
 def between(start: Moment, end: Moment) -> float:
-    if isinstance(start, float) and isinstance(end, float):
-        return max(end - start, 0.0)
-    assert not isinstance(start, float) and not isinstance(end, float)
-    start.synchronize()
-    end.synchronize()
-    return max(float(start.elapsed_time(end)) / 1000, 0.0)
+    """Waits for a GPU to get to both."""
+    for moment in (start, end):
+        if not isinstance(moment, float):
+            moment.synchronize()
+    return max(clock.between(start, end), 0.0)
 
 
 @dataclass(frozen=True)
