@@ -1,6 +1,8 @@
 #include "collectives/training/exports.h"
 
+#include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "collectives/c_api.h"
 #include "collectives/training/planner.h"
@@ -9,6 +11,7 @@ namespace sennit::training {
 namespace {
 
 constexpr double kTicksPerSecond = 1e9;
+constexpr std::array kKinds = {"reduce_scatter", "all_gather", "all_reduce", "control"};
 
 double seconds(Time time) { return static_cast<double>(time) / kTicksPerSecond; }
 
@@ -26,7 +29,8 @@ Time checked_time(double value, std::string_view what, std::string_view owner) {
 
 std::optional<Cost> cost_from(const sennit_internal_plan_cost* cost, std::string_view name) {
   if (cost == nullptr) return std::nullopt;
-  return Cost{checked_time(cost->start, "start cost", name), checked_ticks(cost->per_byte, "cost per byte", name)};
+  return Cost{checked_time(cost->start, "start cost", name), checked_ticks(cost->per_byte, "cost per byte", name),
+              checked_time(cost->latency, "latency", name)};
 }
 
 Problem problem_from(const sennit_internal_plan_request& request) {
@@ -40,17 +44,30 @@ Problem problem_from(const sennit_internal_plan_request& request) {
   problem.link = {cost_from(request.reduce_scatter, "reduce_scatter"), cost_from(request.all_gather, "all_gather"),
                   cost_from(request.all_reduce, "all_reduce"), request.preemptive};
   problem.link.control = problem.link.whole().start;
+  problem.link.host = checked_time(request.host, "host time", "an operation");
   problem.granule = request.granule;
   problem.gap = checked_time(request.gap, "gap", "the step");
   problem.needs_norms = request.needs_norms;
   return problem;
 }
 
+Schedule schedule_from(const sennit_internal_plan_result& plan) {
+  Schedule schedule;
+  for (const sennit_internal_plan_block& block : std::span(plan.blocks, plan.block_count)) {
+    schedule.blocks.push_back({static_cast<int>(block.bundle), block.offset, block.bytes});
+  }
+  for (const sennit_internal_plan_operation& operation : std::span(plan.operations, plan.operation_count)) {
+    const auto* kind = std::find(kKinds.begin(), kKinds.end(), std::string_view(operation.kind));
+    if (kind == kKinds.end()) fail(Fault::kInvalidArgument, "there is no operation '{}'", operation.kind);
+    schedule.operations.push_back({static_cast<Kind>(kind - kKinds.begin()), operation.block, operation.priority});
+  }
+  return schedule;
+}
+
 // A result with the arrays that it points to.
 class OwnedResult : public sennit_internal_plan_result {
  public:
   explicit OwnedResult(const Plan& plan) : sennit_internal_plan_result{}, bundle_of_(plan.bundle_of) {
-    constexpr std::array kKinds = {"reduce_scatter", "all_gather", "all_reduce", "control"};
     for (const Score& score : plan.scores) scores_.push_back({name_of(score.scheme), seconds(score.step)});
     for (const Block& block : plan.schedule.blocks) blocks_.push_back({block.bundle, block.offset, block.bytes});
     for (const Operation& operation : plan.schedule.operations) {
@@ -83,7 +100,21 @@ sennit_status sennit_internal_plan(const sennit_internal_plan_request* request, 
   return sennit::c_api::guarded([&] {
     required(result, "result");
     std::optional<Scheme> scheme = scheme_named(required(required(request, "request")->scheme, "scheme"));
-    *result = new OwnedResult(plan(problem_from(*request), scheme));
+    Problem problem = problem_from(*request);
+    problem.thorough = !scheme;
+    *result = new OwnedResult(plan(problem, scheme));
+  });
+}
+
+sennit_status sennit_internal_plan_step(const sennit_internal_plan_request* request,
+                                        const sennit_internal_plan_result* earlier, double* step) {
+  using namespace sennit::training;
+  using sennit::c_api::required;
+  return sennit::c_api::guarded([&] {
+    const Problem problem = problem_from(*required(request, "request"));
+    const int32_t* bundle_of = required(earlier, "earlier")->bundle_of;
+    const std::vector<int> assignment(bundle_of, bundle_of + problem.tensors.size());
+    *required(step, "step") = seconds(step_under(problem, assignment, schedule_from(*earlier)));
   });
 }
 

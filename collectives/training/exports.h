@@ -18,6 +18,7 @@ struct sennit_internal_plan_tensor {
 struct sennit_internal_plan_cost {
   double start;
   double per_byte;
+  double latency;
 };
 
 struct sennit_internal_plan_request {
@@ -28,6 +29,7 @@ struct sennit_internal_plan_request {
   const sennit_internal_plan_cost* all_reduce;
   int64_t granule;
   double gap;
+  double host;
   const char* scheme;
   bool preemptive;
   bool needs_norms;
@@ -65,6 +67,11 @@ struct sennit_internal_plan_result {
 // On success the caller owns *result, and frees it with sennit_internal_plan_free. On failure see sennit_last_error.
 sennit_status sennit_internal_plan(const sennit_internal_plan_request* request, sennit_internal_plan_result** result);
 void sennit_internal_plan_free(sennit_internal_plan_result* result);
+
+// The step that an earlier plan for the same tensors takes at the request's times and costs. Schemes and scores are not
+// read.
+sennit_status sennit_internal_plan_step(const sennit_internal_plan_request* request,
+                                        const sennit_internal_plan_result* earlier, double* step);
 
 }  // extern "C"
 #pragma GCC visibility pop

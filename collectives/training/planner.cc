@@ -21,8 +21,8 @@ constexpr Bytes kMostEqualBlocks = 1024;
 constexpr size_t kSearches = 6;
 constexpr int kSearchEffort = 100'000;
 
-// An operation also costs the host time, which the simulator leaves out: some 30 µs to launch, and more to wait for it
-// and use its result. So a step may be longer by one part in kTolerance, if that saves enough operations at this price.
+// Operations are never free for the host, even where the link says so. Then a step may be longer by one part in
+// kTolerance, if that saves enough of them at this price.
 constexpr Time kOperationPrice = 100'000;
 constexpr Time kTolerance = 200;
 
@@ -37,6 +37,8 @@ struct Candidate {
 // Keeps those candidates of a scheme that can still win. Of equals, the first entered does.
 class Contest {
  public:
+  explicit Contest(const Link& link) : tolerant_(link.host == 0) {}
+
   void enter(Candidate candidate) {
     auto beats = [&](const Candidate& kept) {
       return kept.step <= candidate.step && kept.burden() <= candidate.burden();
@@ -47,40 +49,24 @@ class Contest {
     std::erase_if(kept_, [&](const Candidate& kept) { return !within_reach(kept.step); });
   }
 
-  bool within_reach(Time step) const { return step - shortest_ <= shortest_ / kTolerance; }
+  bool within_reach(Time step) const { return step - shortest_ <= (tolerant_ ? shortest_ / kTolerance : 0); }
   const Candidate& winner() const { return *std::ranges::min_element(kept_, {}, &Candidate::burden); }
 
  private:
+  bool tolerant_;
   std::vector<Candidate> kept_;
   Time shortest_ = std::numeric_limits<Time>::max();
 };
 
-// No schedule of these bundles gives a shorter step.
-Time lower_bound(const Problem& problem, const Fusion& fusion) {
-  const Link& link = problem.link;
-  Cost least = link.whole();
-  if (link.splits()) {
-    Cost halves = link.scatter() + link.gather();
-    least = {std::min(least.start, halves.start), std::min(least.per_byte, halves.per_byte)};
-  }
-  Time bound = 0;
-  Time busy_until = 0;
-  for (int index : fusion.by_readiness) {
-    const Bundle& bundle = fusion.bundles[index];
-    busy_until = std::max(busy_until, bundle.ready) + least.of(bundle.bytes);
-    bound = std::max({bound, busy_until, bundle.ready + least.of(bundle.bytes) + bundle.tail});
-  }
-  return bound;
-}
-
 // Enters the candidates of one scheme in a contest.
 class Search {
  public:
-  Search(const Problem& problem, const Fusions& fusions, Scheme scheme, Contest& contest)
-      : problem_(problem), fusions_(fusions), scheme_(scheme), contest_(contest) {}
+  // Schedules are made for `problem`, whose link may lack an operation of the real one.
+  Search(const Problem& real, const Problem& problem, const Fusions& fusions, Scheme scheme, Contest& contest)
+      : real_(real), problem_(problem), fusions_(fusions), scheme_(scheme), contest_(contest) {}
 
   void run() {
-    // Bundles that follow deadlines differ in size, so they make no equal blocks.
+    // Bundles of unequal size make no equal blocks.
     size_t count = scheme_ == Scheme::kEqual ? fusions_.by_size : fusions_.all.size();
     for (const Fusion& fusion : std::span(fusions_.all).first(count)) {
       if (!contest_.within_reach(lower_bound(problem_, fusion))) continue;
@@ -102,7 +88,7 @@ class Search {
   };
 
   Time enter(const Fusion& fusion, Schedule schedule) {
-    Time step = simulate(problem_, fusion, schedule).step;
+    Time step = simulate(real_, fusion, schedule).step;
     contest_.enter({&fusion, std::move(schedule), step});
     return step;
   }
@@ -156,6 +142,7 @@ class Search {
     }
   }
 
+  const Problem& real_;
   const Problem& problem_;
   const Fusions& fusions_;
   Scheme scheme_;
@@ -164,15 +151,15 @@ class Search {
 };
 
 Candidate best_of(const Problem& problem, const Fusions& fusions, Scheme scheme) {
-  Contest contest;
-  Search(problem, fusions, scheme, contest).run();
+  Contest contest(problem.link);
+  Search(problem, problem, fusions, scheme, contest).run();
   // Where two halves move bytes faster than an all-reduce, they may also serve for whole blocks.
   const Link& link = problem.link;
   if (scheme == Scheme::kUnequal && link.splits() &&
       (link.scatter() + link.gather()).per_byte < link.whole().per_byte) {
     Problem halves_only = problem;
     halves_only.link.all_reduce.reset();
-    Search(halves_only, fusions, scheme, contest).run();
+    Search(problem, halves_only, fusions, scheme, contest).run();
   }
   return contest.winner();
 }
@@ -218,6 +205,12 @@ Plan plan(const Problem& problem, std::optional<Scheme> scheme) {
   }
   std::ranges::sort(best.scores, {}, &Score::scheme);
   return best;
+}
+
+Time step_under(const Problem& problem, const std::vector<int>& bundle_of, const Schedule& schedule) {
+  check(problem);
+  check(problem, bundle_of, schedule);
+  return simulate(problem, Fusion(problem, bundle_of), schedule).step;
 }
 
 }  // namespace sennit::training

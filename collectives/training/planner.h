@@ -33,4 +33,7 @@ struct Plan {
 // kSplit gives kWhole. The same problem always gives the same plan. Throws on a problem that `check` refuses.
 Plan plan(const Problem& problem, std::optional<Scheme> scheme = std::nullopt);
 
+// The step that a plan made for other times and costs would take now. Throws if it was made for other tensors.
+Time step_under(const Problem& problem, const std::vector<int>& bundle_of, const Schedule& schedule);
+
 }  // namespace sennit::training

@@ -20,6 +20,9 @@ void check_cost(const std::optional<Cost>& cost, const char* name) {
     fail(Fault::kInvalidArgument, "the cost of {} is {} ns plus {} ns per byte; both must be finite, and 0 or more",
          name, cost->start, cost->per_byte);
   }
+  if (cost && cost->latency < 0) {
+    fail(Fault::kInvalidArgument, "the latency of {} is {} ns; use 0 or more", name, cost->latency);
+  }
 }
 
 void check_link(const Link& link) {
@@ -31,6 +34,7 @@ void check_link(const Link& link) {
   check_cost(link.all_gather, "all_gather");
   check_cost(link.all_reduce, "all_reduce");
   if (link.control < 0) fail(Fault::kInvalidArgument, "control takes {} ns; use 0 or more", link.control);
+  if (link.host < 0) fail(Fault::kInvalidArgument, "an operation takes the host {} ns; use 0 or more", link.host);
 }
 
 }  // namespace
@@ -65,8 +69,10 @@ void check(const Problem& problem) {
   if (bytes > kMostBytes) {
     fail(Fault::kInvalidArgument, "the tensors and their padding come to {:.3g} bytes; the planner takes 2^60", bytes);
   }
+  const double operations = most_operations(problem.tensors.size());
+  time += link.host * operations;
   for (const auto& cost : {link.reduce_scatter, link.all_gather, link.all_reduce}) {
-    if (cost) time += cost->per_byte * bytes + cost->start * most_operations(problem.tensors.size());
+    if (cost) time += cost->per_byte * bytes + cost->start * operations + cost->latency * operations;
   }
   if (time + backward > kLongest) {
     fail(Fault::kInvalidArgument, "a step could take {:.3g} s, too long to plan; check the units of times and costs",

@@ -21,6 +21,7 @@ struct Tensor {
 struct Cost {
   Time start = 0;
   double per_byte = 0;  // of the whole block
+  Time latency = 0;     // from the end of its link time to its own end; the link serves others meanwhile
 
   Time of(Bytes bytes) const { return start + transfer(bytes); }
   Time transfer(Bytes bytes) const;
@@ -28,14 +29,17 @@ struct Cost {
   Bytes moved_in(Time time, Bytes limit) const;
 };
 
-inline Cost operator+(const Cost& a, const Cost& b) { return {a.start + b.start, a.per_byte + b.per_byte}; }
+inline Cost operator+(const Cost& a, const Cost& b) {
+  return {a.start + b.start, a.per_byte + b.per_byte, a.latency + b.latency};
+}
 
 struct Link {
   std::optional<Cost> reduce_scatter;
   std::optional<Cost> all_gather;
   std::optional<Cost> all_reduce;
   bool preemptive = false;  // or else strictly in launch order
-  Time control = 0;         // what the control operation takes
+  Time control = 0;         // the control operation's link time; its latency is an all-reduce's
+  Time host = 0;            // what each operation takes from the thread that computes
 
   bool splits() const { return reduce_scatter && all_gather; }
   // The first two mean nothing unless the link splits. Without an all-reduce, its two halves make one.
@@ -50,6 +54,7 @@ struct Problem {
   Bytes granule = 1;         // bundles and blocks are multiples of this
   Time gap = 0;              // from the end of backward to the first use
   bool needs_norms = false;  // control follows every reduction, and forward waits for it
+  bool thorough = false;     // tries every constant buffer, which takes many times as long and gains under 1%
 };
 
 // Throws unless the problem can be planned with no sum overflowing. All else in this folder assumes that it can.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+
 namespace sennit::training {
 
 Fusion::Fusion(const Problem& problem, std::vector<int> assignment) : bundle_of(std::move(assignment)) {
@@ -33,6 +35,43 @@ Time duration(const Link& link, Kind kind, Bytes bytes) {
     case Kind::kControl: break;
   }
   return link.control;
+}
+
+Time latency(const Link& link, Kind kind) {
+  if (kind == Kind::kReduceScatter) return link.scatter().latency;
+  return kind == Kind::kAllGather ? link.gather().latency : link.whole().latency;
+}
+
+void check(const Problem& problem, const std::vector<int>& bundle_of, const Schedule& schedule) {
+  auto require = [](bool holds, const char* fault) {
+    if (!holds) fail(Fault::kInvalidArgument, "the plan was made for other tensors or another link: {}", fault);
+  };
+  require(bundle_of.size() == problem.tensors.size(), "their count differs");
+  int bundles = 0;
+  for (int bundle : bundle_of) {
+    require(bundle >= 0 && bundle <= bundles, "its bundles are not in order of first use");
+    bundles = std::max(bundles, bundle + 1);
+  }
+  std::vector<Bundle> left = Fusion(problem, bundle_of).bundles;
+  for (const Block& block : schedule.blocks) {
+    require(block.bundle >= 0 && block.bundle < bundles && block.bytes > 0 && block.bytes <= left[block.bundle].bytes,
+            "a block lies outside its bundle");
+    left[block.bundle].bytes -= block.bytes;
+  }
+  require(std::ranges::all_of(left, [](const Bundle& rest) { return rest.bytes == 0; }), "its blocks leave bytes out");
+
+  std::vector<std::vector<Kind>> kinds(schedule.blocks.size());
+  for (const Operation& operation : schedule.operations) {
+    if (operation.kind == Kind::kControl) continue;
+    require(operation.block >= 0 && operation.block < std::ssize(kinds), "an operation has no block");
+    kinds[operation.block].push_back(operation.kind);
+  }
+  auto summed = [&](const std::vector<Kind>& done) {
+    return (problem.link.all_reduce && done == std::vector{Kind::kAllReduce}) ||
+           (problem.link.splits() && done == std::vector{Kind::kReduceScatter, Kind::kAllGather});
+  };
+  require(std::ranges::all_of(kinds, summed), "a block is not summed by operations that the link has");
+  require(std::ranges::count(schedule.operations, Kind::kControl, &Operation::kind) == 1, "it needs one control");
 }
 
 }  // namespace sennit::training

@@ -58,5 +58,9 @@ struct Schedule {
 
 // The link time of an operation on `bytes`.
 Time duration(const Link& link, Kind kind, Bytes bytes);
+Time latency(const Link& link, Kind kind);
+
+// For a plan that comes from outside. Throws unless it is safe to simulate, and moves exactly the problem's bytes.
+void check(const Problem& problem, const std::vector<int>& bundle_of, const Schedule& schedule);
 
 }  // namespace sennit::training

@@ -24,6 +24,7 @@ class Tensor:
 class Cost:
     start: float
     per_byte: float  # of the whole block
+    latency: float = 0.0  # after its time on the link, which serves others meanwhile
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Link:
     all_gather: Cost | None
     all_reduce: Cost | None
     preemptive: bool
+    host: float = 0.0  # what each operation takes from the thread that computes
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class _CTensor(ctypes.Structure):
 
 
 class _CCost(ctypes.Structure):
-    _fields_ = (("start", c_double), ("per_byte", c_double))
+    _fields_ = (("start", c_double), ("per_byte", c_double), ("latency", c_double))
 
 
 class _CRequest(ctypes.Structure):
@@ -80,6 +82,7 @@ class _CRequest(ctypes.Structure):
         ("all_reduce", POINTER(_CCost)),
         ("granule", c_int64),
         ("gap", c_double),
+        ("host", c_double),
         ("scheme", c_char_p),
         ("preemptive", c_bool),
         ("needs_norms", c_bool),
@@ -129,27 +132,59 @@ def plan(
     `gap` runs from the end of backward to the first use. With `needs_norms`, control follows every reduction and
     forward waits for it.
     """
+    request = _request(tensors, link, granule, gap, needs_norms, scheme)
+    result = POINTER(_CResult)()
+    _check(_loaded().sennit_internal_plan(ctypes.byref(request), ctypes.byref(result)))
+    try:
+        return _plan_from(result.contents, len(tensors))
+    finally:
+        _loaded().sennit_internal_plan_free(result)
+
+
+def step_under(
+    earlier: Plan, tensors: Sequence[Tensor], link: Link, *, granule: int, gap: float = 0, needs_norms: bool = False
+) -> float:
+    """The step that a plan takes at other times and costs. Raises ValueError if it was made for other tensors."""
+    bundle_of = {tensor: bundle for bundle, members in enumerate(earlier.bundles) for tensor in members}
+    if sorted(bundle_of) != list(range(len(tensors))):
+        raise ValueError(f"the plan was made for {len(bundle_of)} tensors, not for these {len(tensors)}")
+    blocks = [_CBlock(block.bundle, block.offset, block.bytes) for block in earlier.blocks]
+    operations = [_COperation(each.kind.encode(), each.block, each.priority) for each in earlier.operations]
+    c_plan = _CResult(
+        bundle_of=(c_int32 * len(tensors))(*(bundle_of[tensor] for tensor in range(len(tensors)))),
+        blocks=(_CBlock * len(blocks))(*blocks),
+        block_count=len(blocks),
+        operations=(_COperation * len(operations))(*operations),
+        operation_count=len(operations),
+    )
+    request = _request(tensors, link, granule, gap, needs_norms, earlier.scheme)
+    step = c_double()
+    _check(_loaded().sennit_internal_plan_step(ctypes.byref(request), ctypes.byref(c_plan), ctypes.byref(step)))
+    return step.value
+
+
+def _request(
+    tensors: Sequence[Tensor], link: Link, granule: int, gap: float, needs_norms: bool, scheme: str
+) -> _CRequest:
     kinds: dict[Hashable, int] = {}
     c_tensors = (_CTensor * len(tensors))()
     for index, tensor in enumerate(tensors):
         size = _int64(tensor.bytes, f"the size of tensor {index}")
         c_tensors[index] = _CTensor(size, tensor.ready, tensor.forward, kinds.setdefault(tensor.kind, len(kinds)))
     costs = [
-        None if cost is None else ctypes.pointer(_CCost(cost.start, cost.per_byte))
+        None if cost is None else ctypes.pointer(_CCost(cost.start, cost.per_byte, cost.latency))
         for cost in (link.reduce_scatter, link.all_gather, link.all_reduce)
     ]
     granule = _int64(granule, "the granule")
-    request = _CRequest(c_tensors, len(tensors), *costs, granule, gap, scheme.encode(), link.preemptive, needs_norms)
+    return _CRequest(
+        c_tensors, len(tensors), *costs, granule, gap, link.host, scheme.encode(), link.preemptive, needs_norms
+    )
 
-    library = _loaded()
-    result = POINTER(_CResult)()
-    if status := library.sennit_internal_plan(ctypes.byref(request), ctypes.byref(result)):
-        message = library.sennit_last_error().decode(errors="replace")
+
+def _check(status: int) -> None:
+    if status:
+        message = _loaded().sennit_last_error().decode(errors="replace")
         raise ValueError(message) if status == _INVALID_ARGUMENT else RuntimeError(message)
-    try:
-        return _plan_from(result.contents, len(tensors))
-    finally:
-        library.sennit_internal_plan_free(result)
 
 
 @functools.cache

@@ -6,7 +6,7 @@ import pickle
 
 import pytest
 
-from sennit._planner import Block, Cost, Link, Operation, Tensor, plan
+from sennit._planner import Block, Cost, Link, Operation, Tensor, plan, step_under
 
 TENSORS = [Tensor(bytes=4, ready=8 - 2 * index, forward=1, kind="float32") for index in range(4)]
 HALF = Cost(start=0, per_byte=0.5)
@@ -49,6 +49,22 @@ def test_control_costs_a_start_and_the_gap_hides_it():
     assert plan(TENSORS, link, granule=1, needs_norms=True, gap=3).step == 8 + 3 + 4
 
 
+def test_latency_is_paid_once_and_the_host_for_each_operation():
+    assert plan(TENSORS, Link(None, None, Cost(0, 0, latency=5), preemptive=False), granule=1).step == 8 + 5 + 4
+    assert plan(TENSORS, Link(None, None, Cost(0, 0), preemptive=False, host=3), granule=1).step == 8 + 2 * 3 + 4
+
+
+def test_an_earlier_plan_is_scored_at_new_costs():
+    found = plan(TENSORS, IN_ORDER, granule=1, scheme="whole")
+    assert step_under(found, TENSORS, IN_ORDER, granule=1) == found.step == 22
+    slower = Link(None, None, Cost(start=0, per_byte=2), preemptive=False)
+    assert step_under(found, TENSORS, slower, granule=1) == 2 + 16 * 2 + 4
+    with pytest.raises(ValueError, match="made for 4 tensors, not for these 3"):
+        step_under(found, TENSORS[1:], IN_ORDER, granule=1)
+    with pytest.raises(ValueError, match="made for other tensors"):
+        step_under(found, TENSORS, IN_ORDER, granule=64)
+
+
 def test_kinds_granules_and_large_sizes():
     tensors = [Tensor(2**40 + 1, 1, 1, kind) for kind in ("bf16", 32, "bf16", 32)]
     found = plan(tensors, Link(None, None, Cost(start=1, per_byte=0), preemptive=False), granule=64)
@@ -83,6 +99,8 @@ def test_a_bad_tensor_is_refused(change, message):
         ({"granule": 2**64 + 1}, "granule .* does not fit in 64 bits"),
         ({"gap": math.nan}, "gap of the step is nan"),
         ({"scheme": "{best}"}, "no scheme '{best}'; use auto"),
+        ({"link": Link(HALF, HALF, None, preemptive=True, host=-1)}, "host time of an operation is -1"),
+        ({"link": Link(None, None, Cost(0, 0, math.inf), preemptive=True)}, "latency of all_reduce is inf"),
         ({"link": Link(HALF, None, None, preemptive=True)}, "cannot sum"),
         ({"link": Link(HALF, Cost(-1, 0), None, preemptive=True)}, "start cost of all_gather is -1"),
         ({"link": Link(None, None, Cost(0, math.nan), preemptive=True)}, "cost per byte of all_reduce is nan"),

@@ -44,7 +44,8 @@ std::string operation_fault(const Problem& problem, const Fusion& fusion, const 
     const Block& block = schedule.blocks.at(operation.block);
     if (operation.kind == kAllReduce ? !problem.link.all_reduce : !problem.link.splits()) return "the link lacks it";
     if (operation.priority >= 0) return "a priority is not below control's";
-    Time start = timeline.ends[index] - duration(problem.link, operation.kind, block.bytes);
+    Time start = timeline.ends[index] - latency(problem.link, operation.kind) -
+                 duration(problem.link, operation.kind, block.bytes);
     if (start < fusion.bundles[block.bundle].ready) return "a block goes before its gradient";
     if (start < free_at[operation.block]) return "an all-gather goes before its reduce-scatter";
     free_at[operation.block] = timeline.ends[index];
@@ -81,6 +82,9 @@ std::string order_fault(const Problem& problem, const Fusion& fusion, const Sche
   if (control == operations.begin()) return "";
   const Operation& previous = *(control - 1);
   if (problem.needs_norms) return reduces(previous) ? "" : "control waits behind an all-gather";
+  if (problem.link.host > 0 || (problem.link.scatter() + problem.link.gather() + problem.link.whole()).latency > 0) {
+    return "";  // control is placed by a clock that leaves these out
+  }
   Time end = simulate(problem, fusion, schedule).ends[control - 1 - operations.begin()];
   return end - duration(problem.link, previous.kind, bytes(previous)) < fusion.backward ? ""
                                                                                         : "control could go sooner";
@@ -129,6 +133,16 @@ Problem random_problem(std::mt19937_64& random, int most_tensors) {
   problem.granule = 1 + some(12);
   problem.gap = some(24);
   problem.needs_norms = below(2) == 0;
+  return problem;
+}
+
+Problem with_delays(Problem problem, std::mt19937_64& random) {
+  auto some = [&](int bits) { return static_cast<Time>(random() % (uint64_t{2} << random() % bits)); };
+  Link& link = problem.link;
+  for (std::optional<Cost>* cost : {&link.reduce_scatter, &link.all_gather, &link.all_reduce}) {
+    if (*cost) (*cost)->latency = some(24);
+  }
+  link.host = some(18);
   return problem;
 }
 

@@ -20,6 +20,9 @@ Fusion unfused(const Problem& problem);
 // Any link and any order of readiness, with empty tensors and free operations among them.
 Problem random_problem(std::mt19937_64& random, int most_tensors);
 
+// The same with latencies, and a time on the host for each operation.
+Problem with_delays(Problem problem, std::mt19937_64& random);
+
 // Every promise that the executor relies on.
 testing::AssertionResult well_formed(const Problem& problem, const Fusion& fusion, const Schedule& schedule);
 

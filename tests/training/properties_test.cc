@@ -36,6 +36,25 @@ void expect_every_scheme_sound(const Problem& problem) {
 
 TEST(Plans, AreWellFormed) { for_random_problems(3, expect_every_scheme_sound); }
 
+TEST(Plans, AreWellFormedOnLinksWithDelays) {
+  std::mt19937_64 random(9);
+  for_random_problems(9, [&](const Problem& calm) {
+    const Problem problem = with_delays(calm, random);
+    expect_sound(problem, plan(problem));
+  });
+}
+
+TEST(Plans, CanBeScoredAtOtherCosts) {
+  std::mt19937_64 random(10);
+  for_random_problems(10, [&](const Problem& problem) {
+    const Plan found = plan(problem, Scheme::kUnequal);
+    EXPECT_EQ(step_under(problem, found.bundle_of, found.schedule), found.step);
+    const Problem later = with_delays(problem, random);
+    EXPECT_EQ(step_under(later, found.bundle_of, found.schedule),
+              simulate(later, Fusion(later, found.bundle_of), found.schedule).step);
+  });
+}
+
 TEST(Plans, AreWellFormedEvenIfTheyLose) {
   for_random_problems(4, [](const Problem& problem) {
     const Fusion fusion = fuse_by_size(problem, 1000);
@@ -159,8 +178,30 @@ TEST(Edges, BadInputIsRefused) {
   EXPECT_TRUE(refused([](Problem& p) { p.link.all_reduce = Cost{-1, 1}; }, {"all_reduce", "0 or more"}));
   EXPECT_TRUE(refused([](Problem& p) { p.link.all_gather = Cost{1, std::nan("")}; }, {"all_gather", "nan"}));
   EXPECT_TRUE(refused([](Problem& p) { p.link.all_reduce = Cost{1, 1e300}; }, {"too long"}));
+  EXPECT_TRUE(refused([](Problem& p) { p.link.all_reduce = Cost{1, 1, -1}; }, {"latency of all_reduce", "0 or more"}));
+  EXPECT_TRUE(refused([](Problem& p) { p.link.all_reduce = Cost{1, 1, kLargest}; }, {"too long"}));
+  EXPECT_TRUE(refused([](Problem& p) { p.link.host = -1; }, {"host", "0 or more"}));
+  EXPECT_TRUE(refused([](Problem& p) { p.link.host = kLargest; }, {"too long"}));
   EXPECT_TRUE(refused([](Problem& p) { p.link = {Cost{}, {}, {}}; }, {"cannot sum"}));
   EXPECT_TRUE(test::fails_with([] { scheme_named("best"); }, Fault::kInvalidArgument, {"'best'", "unequal"}));
+}
+
+TEST(Edges, APlanForOtherTensorsIsNotScored) {
+  auto refused = [](const std::function<void(Problem&, Plan&)>& spoil, std::string_view phrase) {
+    Problem problem = three_tensors();
+    Plan found = plan(problem);
+    spoil(problem, found);
+    auto score = [&] { step_under(problem, found.bundle_of, found.schedule); };
+    return test::fails_with(score, Fault::kInvalidArgument, {phrase});
+  };
+  EXPECT_TRUE(refused([](Problem& p, Plan&) { p.tensors.pop_back(); }, "count differs"));
+  EXPECT_TRUE(refused([](Problem& p, Plan&) { ++p.tensors[0].bytes; }, "leave bytes out"));
+  EXPECT_TRUE(refused([](Problem& p, Plan&) { --p.tensors[0].bytes; }, "outside its bundle"));
+  EXPECT_TRUE(refused([](Problem& p, Plan&) { p.link = {Cost{}, Cost{}, {}}; }, "that the link has"));
+  EXPECT_TRUE(refused([](Problem&, Plan& p) { p.bundle_of[0] = 1; }, "order of first use"));
+  EXPECT_TRUE(refused([](Problem&, Plan& p) { p.schedule.blocks[0].bundle = 3; }, "outside its bundle"));
+  EXPECT_TRUE(refused([](Problem&, Plan& p) { p.schedule.operations.push_back({Kind::kAllReduce, 99}); }, "no block"));
+  EXPECT_TRUE(refused([](Problem&, Plan& p) { p.schedule.operations.emplace_back(); }, "one control"));
 }
 
 }  // namespace

@@ -21,8 +21,11 @@ class Reference {
     }
     timeline.ends.resize(operations_.size());
     Time now = 0;
-    for (; std::ranges::max(left_) > 0; ++now) tick(now);
-    timeline.step = std::max(now, end_of_forward());
+    for (; std::ranges::max(left_) > 0; ++now) {
+      tick_host(now);
+      tick(now);
+    }
+    timeline.step = std::max(std::ranges::max(timeline.ends), end_of_forward());
   }
 
   Timeline timeline;
@@ -30,10 +33,11 @@ class Reference {
  private:
   const Block& block(const Operation& operation) const { return blocks_[operation.block]; }
 
-  bool blocked(size_t index) const {
+  bool blocked(size_t index, Time now) const {
     for (size_t earlier = 0; earlier < index; ++earlier) {
-      if (left_[earlier] == 0) continue;
-      if (!problem_.link.preemptive || operations_[earlier].block == operations_[index].block) return true;
+      if (left_[earlier] > 0 && !problem_.link.preemptive) return true;
+      if (left_[earlier] == 0 && timeline.ends[earlier] <= now) continue;
+      if (operations_[earlier].block == operations_[index].block) return true;
       if (problem_.needs_norms && operations_[index].kind == kControl && operations_[earlier].kind != kAllGather)
         return true;
     }
@@ -42,17 +46,31 @@ class Reference {
 
   void tick(Time now) {
     int chosen = -1;
-    for (int index = 0; index < std::ssize(operations_); ++index) {
+    for (int index = 0; index < launched_; ++index) {
       const Operation& operation = operations_[index];
-      if (now < (operation.kind == kControl ? fusion_.backward : fusion_.bundles[block(operation).bundle].ready)) break;
-      if (left_[index] == 0 || blocked(index)) continue;
+      if (left_[index] == 0 || blocked(index, now)) continue;
       if (chosen < 0 || operation.priority > operations_[chosen].priority) chosen = index;
     }
-    if (chosen >= 0 && --left_[chosen] == 0) timeline.ends[chosen] = now + 1;
+    if (chosen >= 0 && --left_[chosen] == 0) {
+      timeline.ends[chosen] = now + 1 + latency(problem_.link, operations_[chosen].kind);
+    }
+  }
+
+  // The host spends each tick on a launch that is due, or else on backward.
+  void tick_host(Time now) {
+    for (; launched_ < std::ssize(operations_); ++launched_, launching_ = 0) {
+      const Operation& next = operations_[launched_];
+      if (computed_ < (next.kind == kControl ? fusion_.backward : fusion_.bundles[block(next).bundle].ready)) {
+        ++computed_;
+        return;
+      }
+      if (launching_++ < problem_.link.host) return;
+      end_of_backward_ = now;
+    }
   }
 
   Time end_of_forward() const {
-    Time now = fusion_.backward + problem_.gap;
+    Time now = end_of_backward_ + problem_.gap;
     for (size_t tensor = 0; tensor < problem_.tensors.size(); ++tensor) {
       for (size_t index = 0; index < operations_.size(); ++index) {
         const Operation& operation = operations_[index];
@@ -70,6 +88,10 @@ class Reference {
   const std::vector<Block>& blocks_;
   const std::vector<Operation>& operations_;
   std::vector<Time> left_;
+  int launched_ = 0;
+  Time launching_ = 0;
+  Time computed_ = 0;
+  Time end_of_backward_ = 0;
 };
 
 TEST(Simulator, AgreesWithATickByTickReference) {
@@ -80,6 +102,10 @@ TEST(Simulator, AgreesWithATickByTickReference) {
                     .link = {Cost{below(3), 1}, Cost{below(3), 1}, Cost{below(3), 2}, below(2) == 0, 1 + below(3)},
                     .gap = below(5),
                     .needs_norms = below(2) == 0};
+    if (round % 2 == 1) {
+      problem.link = {Cost{below(3), 1, below(9)}, Cost{below(3), 1, below(9)}, Cost{below(3), 2, below(9)},
+                      problem.link.preemptive,     problem.link.control,        below(3)};
+    }
     std::vector<int> bundle_of;
     for (int bundles = 0, count = 1 + below(7); count > 0; --count) {
       problem.tensors.push_back({1 + below(5), below(40), below(6)});
@@ -119,6 +145,16 @@ TEST(Simulator, OnlyAPreemptiveLinkLetsTheUrgentOvertake) {
   problem.needs_norms = true;
   EXPECT_EQ(simulate(problem, unfused(problem), schedule).ends, (std::vector<Time>{15, 7, 16}));
   EXPECT_EQ(simulate(problem, unfused(problem), schedule).step, 16 + 21);
+}
+
+TEST(Simulator, OperationsShareALatencyButNotAStart) {
+  const Schedule schedule{{{2, 0, 1}, {1, 0, 1}, {0, 0, 1}}, {{kAllReduce, 0}, {kAllReduce, 1}, {kAllReduce, 2}, {}}};
+  for (bool preemptive : {false, true}) {
+    Problem problem{.tensors = {{1, 0, 0}, {1, 0, 0}, {1, 0, 0}}, .link = {{}, {}, Cost{10, 1}, preemptive}};
+    EXPECT_EQ(simulate(problem, unfused(problem), schedule).ends, (std::vector<Time>{11, 22, 33, 33}));
+    problem.link.all_reduce = Cost{0, 1, 10};
+    EXPECT_EQ(simulate(problem, unfused(problem), schedule).ends, (std::vector<Time>{11, 12, 13, 13}));
+  }
 }
 
 }  // namespace
