@@ -10,6 +10,7 @@ import torch.distributed as dist
 
 from sennit import _backend
 from sennit._overlap.layout import Layout
+from sennit._overlap.meter import Meter, Stall
 from sennit._overlap.slot import Slot
 from sennit._overlap.trace import Trace, without_queueing
 from sennit._planner import Operation
@@ -22,6 +23,7 @@ class Flags(NamedTuple):
     wants_norms: bool
     cannot_defer: bool  # and so cannot use the norms, which then no rank may
     has_collectives_in_backward: bool
+    has_drifted: bool
 
 
 FLAGS = len(Flags._fields)
@@ -38,12 +40,15 @@ class Launch:
 
 
 class Exchange:
-    def __init__(self, layout: Layout, slots: list[Slot], trace: Trace | None, launches_early: bool) -> None:
+    def __init__(
+        self, layout: Layout, slots: list[Slot], trace: Trace | None, meter: Meter, launches_early: bool
+    ) -> None:
         self.channel = layout.channel
         self.slots = slots
         self.carries_norms = layout.needs_norms
         self._layout = layout
         self._trace = trace
+        self._meter = meter
         self._launches_early = launches_early
         self._launches: list[Launch] = []
         self._next = 0
@@ -118,7 +123,7 @@ class Exchange:
 
     def _wait(self, works: list[dist.Work]) -> None:
         start = time.monotonic()
-        with self.channel.on_training_stream():  # a wait orders only the current stream
+        with self.channel.on_training_stream(), Stall(self._meter):  # a wait orders only the current stream
             for work in works:
                 work.wait()
         if self._trace and (end := time.monotonic()) - start > SHORTEST_WAIT:

@@ -1,5 +1,6 @@
 """What the layer has done for one model, and whom it tells."""
 
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from sennit._planner import Plan
 
 # After the script's last use of the gradients' norms.
 STEPS_TO_KEEP_NORMS = 256
+REPORTED_REPLANS = 64
 
 
 class Journal:
@@ -32,6 +34,8 @@ class Journal:
         self.times: dict[str, float | None] = dict.fromkeys(
             ("forward_s", "backward_s", "communication_s", "predicted_step_s")
         )
+        self.reviews = 0
+        self._replans: deque[dict[str, Any]] = deque(maxlen=REPORTED_REPLANS)
         self._reasons: dict[str, str] = {}
 
     def __reduce__(self) -> tuple[type[bool], tuple[()]]:
@@ -70,6 +74,14 @@ class Journal:
             f"{' and norms' if needs_norms else ''}; predicted steps: {scores}",
         )
 
+    def note_replan(self, reason: str) -> None:
+        self._replans.append({"step": self.steps + 1, "reason": reason})
+        _settings.log("info", f"planning again after step {self.steps}: {reason}")
+
+    def note_plan_kept(self, reason: str, step: float) -> None:
+        self.times["predicted_step_s"] = step
+        _settings.log("info", f"keeping the plan after step {self.steps}: {reason}")
+
     def report(self) -> dict[str, Any]:
         return {
             "active": self.active,
@@ -78,5 +90,7 @@ class Journal:
             "deferred_updates": self.deferred_updates,
             "pending_updates": self.pending_updates,
             "reasons": list(self._reasons.values()),
+            "reviews": self.reviews,
+            "replans": [dict(replan) for replan in self._replans],
             **self.times,
         }

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
+from sennit._overlap import aliases
 from sennit._overlap.channel import Channel
 from sennit._overlap.slot import Slot
 from sennit._planner import Plan
@@ -20,6 +21,28 @@ def padded_bytes(slot: Slot) -> int:
 
 def granule(channel: Channel) -> int:
     return ALIGNMENT * channel.size
+
+
+def _script_holds_shared_gradient(slot: Slot) -> bool:
+    """The slot and the parameter let go of it while its holders are counted."""
+    is_in_place = slot.parameter.grad is slot.shared_gradient
+    box, slot.shared_gradient = {0: slot.shared_gradient}, None
+    if is_in_place:
+        slot.parameter.grad = None
+    held = aliases.is_held_elsewhere(box, 0)
+    slot.shared_gradient = box[0]
+    if is_in_place:
+        slot.parameter.grad = box[0]
+    return held
+
+
+def vacate(slot: Slot, address_may_be_held: bool) -> None:
+    """Takes a slot out of its layout. What the script holds of a bucket view must go on showing the gradient."""
+    slot.average = torch.empty(0)
+    if slot.shared_gradient is not None and not slot.stayed_behind:
+        slot.stayed_behind = address_may_be_held or _script_holds_shared_gradient(slot)
+        if not slot.stayed_behind:
+            slot.shared_gradient = None
 
 
 @dataclass
@@ -56,7 +79,7 @@ class Layout:
             like = torch.empty_like(slot.parameter, device="meta")
             slot.bundle = bundle
             slot.average = buffer.as_strided(like.shape, like.stride(), start // like.itemsize)
-            if shared:
+            if shared and not slot.stayed_behind:
                 # A storage object of its own lets the script's aliases of this one gradient be counted.
                 storage = buffer.untyped_storage()[start : start + padded_bytes(slot)]
                 slot.shared_gradient = buffer.new_empty(0).set_(storage, 0, like.shape, like.stride())

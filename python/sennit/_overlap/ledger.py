@@ -13,6 +13,7 @@ import torch
 
 from sennit._overlap import guards, ties
 from sennit._overlap.journal import Journal
+from sennit._overlap.meter import Stall
 from sennit._overlap.slot import Delivery, Slot, Update
 
 # Deliveries with operations that may still be in flight.
@@ -119,7 +120,8 @@ def _settle_from(delivery: Delivery, slots: list[Slot]) -> None:
     updated = [slot for slot in slots if slot.update is not None]
     start = time.monotonic()
     try:
-        guards.run_apart(lambda: _pay(slots))
+        with Stall():
+            guards.run_apart(lambda: _pay(slots))
     finally:
         # Even after an error in the optimizer: nothing may be applied twice.
         for slot in slots:
@@ -158,7 +160,7 @@ def _pay(slots: list[Slot]) -> None:
             continue
         if slot.zeroed:
             slot.gradient.zero_()
-        elif slot.gradient is not slot.shared_gradient:
+        elif not slot.is_average(slot.gradient):
             slot.gradient.copy_(slot.average)
 
 
@@ -176,6 +178,12 @@ def close(delivery: Delivery) -> None:
             delivery.wait_for_all()
             if delivery in _open:  # a callback may have flushed
                 _open.remove(delivery)
+
+
+def wait_for_idle_link() -> None:
+    """Of every model. It settles nothing."""
+    for delivery in list(_open):
+        delivery.wait_for_all()
 
 
 def flush() -> None:

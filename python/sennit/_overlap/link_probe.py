@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -11,60 +12,94 @@ from sennit._overlap.layout import granule
 from sennit._planner import Cost, Link
 
 FIRST_BYTES = 64 << 10
-MOST_BYTES = 16 << 20
-# Sizes grow until an all-reduce takes this long, which is well past the burst that a shaped link lets through.
+# Sizes grow until the bytes take this long, which is well past the burst that a shaped link lets through.
 LONG_ENOUGH = 0.04
-TINY_OPERATIONS = 8
+# Within these, they stop at an eighth of the gradients, so that the probe adds little to the peak of memory.
+MOST_BYTES = (4 << 20, 16 << 20)
+# The counts of tiny operations that are launched together. The first that takes twice as long as one alone is enough.
+TRAINS = (5, 20, 80)
+# In training, an operation is also polled and waited for, and its parameters are updated by a call of their own. With
+# 500 small tensors, all that measured three to four times its launch.
+HOST_TIME_IN_LAUNCHES = 3
 
 Launch = Callable[[torch.Tensor], dist.Work]
 
 
-def _seconds(channel: Channel, launch: Launch, blocks: list[torch.Tensor]) -> float:
-    """The better of two tries, each as long as on its slowest rank."""
-    times = []
-    for _ in range(2):
-        channel.all_reduce(torch.zeros(1, device=channel.device)).wait()
-        channel.synchronize()
-        start = time.monotonic()
-        for work in [launch(block) for block in blocks]:
-            work.wait()
-        channel.synchronize()
-        times.append(time.monotonic() - start)
-    slowest = torch.tensor(times, dtype=torch.float64, device=channel.device)
-    dist.all_reduce(slowest, dist.ReduceOp.MAX, channel.group)
-    return float(slowest.min())
+class Timing(NamedTuple):
+    seconds: float
+    launching: float  # of this thread's CPU time
 
 
-def _cost(channel: Channel, launch: Launch, most_bytes: int, long_enough: float) -> Cost:
-    def zeros(size: int) -> torch.Tensor:
-        return torch.zeros(size // 4, dtype=torch.float32, device=channel.device)
+# Takes a count of operations, and the bytes of each.
+Timer = Callable[[int, int], Timing]
 
-    unit = granule(channel)
-    tiny = [zeros(unit) for _ in range(TINY_OPERATIONS)]
-    start = _seconds(channel, launch, tiny) / len(tiny)
+
+def _timer(channel: Channel, launch: Launch) -> Timer:
+    def time_operations(count: int, size: int) -> Timing:
+        """The better of two tries, each as long as on its slowest rank."""
+        blocks = [torch.zeros(size // 4, dtype=torch.float32, device=channel.device) for _ in range(count)]
+        tries = []
+        for _ in range(2):
+            channel.all_reduce(torch.zeros(1, device=channel.device)).wait()
+            channel.synchronize()
+            start, busy = time.monotonic(), time.thread_time()
+            works = [launch(block) for block in blocks]
+            launching = time.thread_time() - busy
+            for work in works:
+                work.wait()
+            channel.synchronize()
+            tries.append([time.monotonic() - start, launching])
+        slowest = torch.tensor(tries, dtype=torch.float64, device=channel.device)
+        dist.all_reduce(slowest, dist.ReduceOp.MAX, channel.group)
+        return Timing(*map(min, zip(*slowest.tolist(), strict=True)))
+
+    return time_operations
+
+
+def fit(timer: Timer, unit: int, most_bytes: int, long_enough: float) -> tuple[Cost, float]:
+    """Also returns the time that the host needs to launch one operation.
+
+    Operations in flight together share the link's delay. So the start cost is what one more of them adds, and the rest
+    of a lone one's time is latency. Where they run one at a time, all of it is start cost.
+    """
+    alone = timer(1, unit).seconds
+    for count in TRAINS:
+        train = timer(count, unit)
+        if train.seconds > 2 * alone:
+            break
+    launching = train.launching / count
+    start = min(max((train.seconds - alone) / (count - 1), launching), train.seconds / count)
+    latency = max(alone - start, 0.0)
+
     size = -(-FIRST_BYTES // unit) * unit
-    points = [(0, start)]
-    while len(points) < 3 or (points[-1][1] < long_enough and points[-1][0] * 3 < most_bytes):
-        points.append((size, _seconds(channel, launch, [zeros(size)])))
+    points: list[tuple[int, float]] = []
+    while len(points) < 2 or (points[-1][1] < long_enough and points[-1][0] * 3 < most_bytes):
+        seconds = timer(1, size).seconds
+        points.append((size, max(seconds - alone, seconds / 1000)))
         size *= 4
     (small, quick), (large, slow) = points[-2:]
-    # The slope leaves out latency and bursts. Noise could make it anything, so it stays near the plain ratio.
-    return Cost(start, min(max((slow - quick) / (large - small), slow / large / 2), slow / large * 1.5))
+    # The slope leaves out bursts. Noise could make it anything, so it stays near the plain ratio.
+    per_byte = min(max((slow - quick) / (large - small), slow / large / 2), slow / large * 1.5)
+    return Cost(start, per_byte, latency), launching
 
 
 def probe(channel: Channel, gradient_bytes: int) -> Link:
-    most = min(gradient_bytes // 8, MOST_BYTES)  # so that the probe adds little to the peak of memory
+    most = min(max(gradient_bytes // 8, MOST_BYTES[0]), MOST_BYTES[1])
+
+    def cost_of(launch: Launch, long_enough: float) -> tuple[Cost, float]:
+        cost, launching = fit(_timer(channel, launch), granule(channel), most, long_enough)
+        return (
+            cost,
+            HOST_TIME_IN_LAUNCHES * launching if channel.device.type == "cpu" else 0.0,
+        )  # a GPU computes on meanwhile
+
     if channel.preemptive:
-
-        def held(block: torch.Tensor) -> dist.Work:
-            return channel.all_gather(channel.reduce_scatter(block, -1)[1], -1)
-
-        whole = _cost(channel, held, most, LONG_ENOUGH)
-        half = Cost(whole.start / 2, whole.per_byte / 2)
-        return Link(half, half, None, preemptive=True)
-    whole = _cost(channel, channel.all_reduce, most, LONG_ENOUGH)
+        whole, host = cost_of(lambda block: channel.all_gather(channel.reduce_scatter(block, -1)[1], -1), LONG_ENOUGH)
+        half = Cost(whole.start / 2, whole.per_byte / 2, whole.latency / 2)
+        return Link(half, half, None, preemptive=True, host=host / 2)
+    whole, host = cost_of(channel.all_reduce, LONG_ENOUGH)
     if not channel.splits:
-        return Link(None, None, whole, preemptive=False)
-    reduce_scatter = _cost(channel, lambda block: channel.reduce_scatter(block, 0)[0], most, LONG_ENOUGH / 2)
-    all_gather = _cost(channel, lambda block: channel.all_gather(block, 0), most, LONG_ENOUGH / 2)
-    return Link(reduce_scatter, all_gather, whole, preemptive=False)
+        return Link(None, None, whole, preemptive=False, host=host)
+    reduce_scatter, _ = cost_of(lambda block: channel.reduce_scatter(block, 0)[0], LONG_ENOUGH / 2)
+    all_gather, _ = cost_of(lambda block: channel.all_gather(block, 0), LONG_ENOUGH / 2)
+    return Link(reduce_scatter, all_gather, whole, preemptive=False, host=host)

@@ -83,6 +83,8 @@ class Reducer:
 
     def retire(self) -> None:
         self.settle()
+        with guards.LOCK:
+            self._schedule.meter.stop()
         while self._hooks:
             self._hooks.pop().remove()
         optimizers.observers.discard(self)
@@ -114,10 +116,13 @@ class Reducer:
                 ties.untie_all_of(self._previous, only_dropped=True)
             if self.warm_up:
                 self.warm_up.begin_forward()
+            self._schedule.meter.begin_forward()
 
     def expect_backward(self, outputs: list[torch.Tensor]) -> None:
         self.expects_gradients = True
         self._forward_end = time.monotonic()
+        with guards.LOCK:
+            self._schedule.meter.end_forward()
         if self.journal.trace:
             self.journal.trace.span("forward", self._forward_start, self._forward_end)
         if self._finds_unused:
@@ -150,7 +155,8 @@ class Reducer:
             self.warm_up = None
         # With unused parameters, ranks reach a launch at different points among the script's own collectives, if any.
         early = not (self._finds_unused and self.warm_up)
-        exchange = self._exchange = Exchange(self._schedule.layout(), self.slots, self.journal.trace, early)
+        layout = self._schedule.layout()
+        exchange = self._exchange = Exchange(layout, self.slots, self.journal.trace, self._schedule.meter, early)
         if self.warm_up:
             self.warm_up.begin_backward()
         for slot in self._unused:
@@ -173,8 +179,7 @@ class Reducer:
             slot.average.zero_()
         else:
             # Dividing first, as DDP does, keeps a half-precision sum from overflowing.
-            shared = gradient is slot.shared_gradient
-            torch.mul(slot.average if shared else gradient, 1 / self.channel.size, out=slot.average)
+            torch.mul(slot.average if slot.is_average(gradient) else gradient, 1 / self.channel.size, out=slot.average)
             if slot.shared_gradient is not None and (used or self._used[slot.index]):
                 slot.parameter.grad = slot.shared_gradient
         if self.warm_up:
@@ -182,6 +187,7 @@ class Reducer:
         self._ready.add(slot)
         exchange.add(slot)
         if len(self._ready) == len(self.slots):
+            self._schedule.note_last_gradient()
             torch.autograd.Variable._execution_engine.queue_callback(functools.partial(self._end_backward, exchange))
 
     @guards.never_compiled
@@ -197,7 +203,12 @@ class Reducer:
             used, self._used = self._used, [False] * len(self.slots)
             if self._finds_unused and self.warm_up:
                 self._saw_collectives |= self.channel.collectives_so_far() != self._collectives_at_forward_end
-            flags = Flags(self.journal.wants_norms(), not self.journal.may_defer, self._saw_collectives)
+            flags = Flags(
+                self.journal.wants_norms(),
+                not self.journal.may_defer,
+                self._saw_collectives,
+                self._schedule.has_drifted(),
+            )
             exchange.complete(flags, used if self._finds_unused else [], self.after_control)
             self._previous, self._previous_is_open = exchange, True
             ledger.open_delivery(exchange)
@@ -212,7 +223,7 @@ class Reducer:
 
     def _look_ahead(self, exchange: Exchange) -> None:
         if self.warm_up is None:
-            self._schedule.review()
+            self._schedule.act_on_flags()
         elif exchange.flags().has_collectives_in_backward:
             self.reason_to_resign = "it has find_unused_parameters=True, and other collectives run during backward"
         elif self._schedule.has_warmed_up():

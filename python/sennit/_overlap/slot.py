@@ -44,6 +44,8 @@ class Slot:
     bundle: int = field(init=False)
     # With gradient_as_bucket_view: the same memory, as the script sees it.
     shared_gradient: torch.Tensor | None = None
+    # The script held that tensor when the plan changed, so it has stayed behind, and is filled by a copy.
+    stayed_behind: bool = False
 
     # What is owed, in this order: wait, multiply, update, then fill or zero the script's gradient.
     delivery: Delivery | None = None
@@ -51,3 +53,6 @@ class Slot:
     update: Update | None = None
     gradient: torch.Tensor | None = None
     zeroed: bool = False
+
+    def is_average(self, gradient: torch.Tensor) -> bool:
+        return gradient is self.shared_gradient and not self.stayed_behind

@@ -8,21 +8,12 @@ import torch
 from torch.nn import Parameter
 
 from sennit._overlap import aliases, gradients, guards
+from sennit._overlap.clock import Moment, between, clock_of
 from sennit._overlap.graph import earliest_consumers
 from sennit._overlap.journal import Journal
 from sennit._overlap.slot import Slot
 
 UNSEEN_USE = "it has a use that cannot be guarded, as by a fused extension"
-
-# On a GPU, an event in the stream.
-Moment = float | torch.cuda.Event
-
-
-def _between(start: Moment, end: Moment) -> float:
-    if isinstance(start, float) and isinstance(end, float):
-        return end - start
-    assert not isinstance(start, float) and not isinstance(end, float)
-    return float(start.elapsed_time(end)) / 1000
 
 
 @dataclass
@@ -34,10 +25,10 @@ class Pass:
     end: Moment | None = None
 
     def length(self) -> float:
-        return 0.0 if self.end is None else max(_between(self.start, self.end), 0.0)
+        return 0.0 if self.end is None else max(between(self.start, self.end), 0.0)
 
     def offsets(self) -> dict[Slot, float]:
-        return {slot: max(_between(self.start, moment), 0.0) for slot, moment in self.moments.items()}
+        return {slot: max(between(self.start, moment), 0.0) for slot, moment in self.moments.items()}
 
 
 @dataclass
@@ -54,7 +45,7 @@ class WarmUp:
     def __init__(self, slots: list[Slot], journal: Journal, device: torch.device) -> None:
         self._slots = slots
         self._journal = journal
-        self._device = device
+        self._now = clock_of(device)
         self._forwards: list[Pass] = []
         self._backwards: list[Pass] = []
         self._updates: list[float] = []
@@ -69,13 +60,6 @@ class WarmUp:
         for slot in slots:
             if type(slot.parameter) is not Parameter:
                 slot.hazard = "it is of a subclass of Parameter"
-
-    def _now(self) -> Moment:
-        if self._device.type != "cuda":
-            return time.monotonic()
-        event = torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
-        event.record(torch.cuda.current_stream(self._device))
-        return event
 
     def _watch(self, tensor: torch.Tensor, slot: Slot) -> None:
         self._unwatch(tensor)
