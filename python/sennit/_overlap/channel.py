@@ -15,6 +15,8 @@ class Channel:
 
     splits = False
     preemptive = False
+    # Above 0, it has the engine keep few bytes of the gradients in flight.
+    control_priority = 0
 
     def __init__(self, group: dist.ProcessGroup, device: torch.device) -> None:
         self.group = group

@@ -79,7 +79,7 @@ class Exchange:
         self._next += 1
         start = time.monotonic()
         if operation.kind == "control":
-            work = self._control_work = self.channel.all_reduce(self._control, operation.priority)
+            work = self._control_work = self.channel.all_reduce(self._control, self.channel.control_priority)
         else:
             block = operation.block
             if operation.kind == "all_gather":

@@ -21,6 +21,10 @@ TRAINS = (5, 20, 80)
 # In training, an operation is also polled and waited for, and its parameters are updated by a call of their own. With
 # 500 small tensors, all that measured three to four times its launch.
 HOST_TIME_IN_LAUNCHES = 3
+# From here, the megabytes that sockets and switches hold take several milliseconds to leave.
+SLOW_PER_BYTE = 4e-9
+# The least that net/link/pacer.h lets a rank have in flight to each peer.
+LEAST_WINDOW = 64 << 10
 
 Launch = Callable[[torch.Tensor], dist.Work]
 
@@ -103,3 +107,12 @@ def probe(channel: Channel, gradient_bytes: int) -> Link:
     reduce_scatter, _ = cost_of(lambda block: channel.reduce_scatter(block, 0)[0], LONG_ENOUGH / 2)
     all_gather, _ = cost_of(lambda block: channel.all_gather(block, 0), LONG_ENOUGH / 2)
     return Link(reduce_scatter, all_gather, whole, preemptive=False, host=host)
+
+
+def gains_from_pacing(link: Link, ranks: int) -> bool:
+    """No priority passes what is already queued below the engine. Pacing keeps that little, and costs no throughput
+    if even the least windows outlast a round trip."""
+    if not link.preemptive or link.reduce_scatter is None:
+        return False
+    per_byte, round_trip = 2 * link.reduce_scatter.per_byte, 2 * link.reduce_scatter.latency
+    return per_byte >= SLOW_PER_BYTE and per_byte * LEAST_WINDOW * ranks / 2 >= round_trip

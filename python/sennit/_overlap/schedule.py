@@ -92,7 +92,9 @@ class Schedule:
 
     def _probe_link(self) -> Link:
         ledger.wait_for_idle_link()
-        return link_probe.probe(self._channel, sum(map(padded_bytes, self._slots)))
+        link = link_probe.probe(self._channel, sum(map(padded_bytes, self._slots)))
+        self._channel.control_priority = int(link_probe.gains_from_pacing(link, self._channel.size))
+        return link
 
     def _plan_afresh(self, needs_norms: bool) -> None:
         self._needs_norms = needs_norms
