@@ -23,7 +23,6 @@ constexpr long kPidfdOpen = 434;  // on every architecture; older headers lack i
 
 // A slip such as `--profile train.py` must not cost the script.
 bool may_replace(const fs::path& path) {
-  if (path.extension() == ".json") return true;
   std::string head(100, '\0');
   std::ifstream file(path);
   file.read(head.data(), std::ssize(head));
@@ -72,7 +71,8 @@ std::string checked_profile_path(const std::string& typed) {
   const fs::path path = fs::weakly_canonical(fs::absolute(typed));
   const std::string folder = path.parent_path().string();
   if (!fs::is_directory(folder, error)) refuse(text("there is no folder {}; make it first", folder));
-  if (fs::exists(status) && !may_replace(path)) refuse("that file is no profile, and would be lost; name another");
+  if (fs::exists(status) && !may_replace(path))
+    refuse("that file is no profile, and would be lost; name another, or remove it");
 
   // The profile is made under another name and then renamed, so it is the folder that must be writable.
   std::string trial = folder + "/.sennit-XXXXXX";

@@ -16,9 +16,9 @@ from bench.sizes import GIB
 from bench.training import answers, contest
 from bench.training.referee import Entrant
 
-MODELS = {"plain": "40 MB, SGD", "clipped": "10 MB, AdamW, clipping", "embedded": "17 MB, large embedding"}
+MODELS = {"plain": "40 MB", "clipped": "10 MB, clipping", "embedded": "17 MB, large embedding"}
 HOSTS = (2, 3, 4)
-MBITS = (250, 750)
+MBITS = (300, 900)
 DDP, SENNIT = "DDP", "sennit"
 FIELDS = {DDP: "ddp_step_s", SENNIT: "step_s"}
 # DDP rebuilds its buckets in the second step. sennit changes plans in the fourth, and has filled the link by the sixth.

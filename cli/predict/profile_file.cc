@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "collectives/training/scaling.h"
 
 namespace sennit::cli {
 namespace {
@@ -192,6 +193,7 @@ ProfileFile read_profile(const std::string& path) {
   if (!root["ddp"].is_null()) profile.ddp = read_ddp(root["ddp"]);
   if (!root["link"].is_null()) profile.link = read_link(root["link"]);
   read_gradients(root["tensors"], profile);
+  if (root["under_overlap"].flag()) training::take_out_overlap_layer(profile);
   return {std::move(profile), root["overlap_cause"].words()};
 }
 

@@ -17,10 +17,11 @@ struct LimitWords {
   const char* meaning;
 };
 
-constexpr std::array<LimitWords, 4> kLimits = {{
+constexpr std::array<LimitWords, 5> kLimits = {{
     {"compute", "the network adds at most 5% to the step"},
+    {"overhead", "handling the gradients costs the host more than the network does; for sennit, try --no-overlap"},
     {"bandwidth", "the gradients take longer to send than the compute that can hide them"},
-    {"late gradients", "the link has time to spare, but the step waits for the gradients that are ready last"},
+    {"late gradients", "most of the wait is for gradients that are ready too late to be hidden"},
     {"latency", "starting the collectives costs more than moving their bytes"},
 }};
 

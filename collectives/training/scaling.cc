@@ -122,11 +122,12 @@ class Job {
   Carrier carrier_;
 };
 
-// `fastest` is the step on an endlessly fast link.
-Limit limit_of(const Job& job, const Network& network, Time step, Time fastest) {
+// `alone` is the step on one rank, and `fastest` that on an endlessly fast link.
+Limit limit_of(const Job& job, const Network& network, Time alone, Time step, Time fastest) {
   Link free_link;
   free_link.all_reduce = Cost{};
   const Time compute = job.step(free_link);
+  if (compute - alone > std::max<double>(step * kNegligibleWait, step - compute)) return Limit::kOverhead;
   if (step - compute <= step * kNegligibleWait) return Limit::kCompute;
   if (fastest - compute > step - fastest) return Limit::kLatency;
   return job.transfer(network) - job.cover() >= (step - fastest) / 2 ? Limit::kBandwidth : Limit::kLateGradients;
@@ -148,6 +149,19 @@ double enough_bandwidth(const Job& job, Network network, Time fastest) {
 
 }  // namespace
 
+void take_out_overlap_layer(Profile& profile) {
+  if (profile.on_gpu) return;
+  auto shorten = [&](Time& pass, Time Gradient::*moment, Time each) {
+    if (pass == 0) return;
+    // A host that is faster than the constants must keep some of its compute.
+    const double kept = std::max(0.25, 1 - static_cast<double>(each * std::ssize(profile.gradients)) / pass);
+    for (Gradient& gradient : profile.gradients) gradient.*moment = std::llround(kept * (gradient.*moment));
+    pass = std::max<Time>(std::llround(kept * pass), 1);
+  };
+  shorten(profile.forward, &Gradient::used, kSettling);
+  shorten(profile.backward, &Gradient::ready, kSending);
+}
+
 Time predict_step(const Profile& profile, Trainer trainer, int ranks, const Network& network) {
   return ranks == 1 ? profile.step() : Job(profile, trainer, ranks).step_at(network, network.bandwidth);
 }
@@ -159,7 +173,7 @@ Prediction predict(const Profile& profile, Trainer trainer, int ranks, const Net
   const Time fastest = job.step_at(network, kEndless);
   return {.step = step,
           .scaling_factor = static_cast<double>(profile.step()) / static_cast<double>(step),
-          .limit = limit_of(job, network, step, fastest),
+          .limit = limit_of(job, network, profile.step(), step, fastest),
           .enough_bandwidth = enough_bandwidth(job, network, fastest)};
 }
 

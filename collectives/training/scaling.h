@@ -10,8 +10,9 @@ enum class Trainer { kDdp, kSennit };
 
 enum class Limit {
   kCompute,        // the network adds at most a twentieth
+  kOverhead,       // the trainer's own work on the gradients adds more than the network does
   kBandwidth,      // the bytes take longer than the compute that could hide them
-  kLateGradients,  // the link has time to spare, but not after the last gradients are ready
+  kLateGradients,  // most of the wait is for gradients that are ready too late to be hidden
   kLatency,        // the starts of the operations cost more than their bytes
 };
 
@@ -21,6 +22,9 @@ struct Prediction {
   Limit limit = Limit::kCompute;
   double enough_bandwidth = 0;  // from which the step is within 1% of that on an endlessly fast link; 0 on one rank
 };
+
+// From a profile that was timed while the overlap layer warmed up, takes out what this model charges for the layer.
+void take_out_overlap_layer(Profile& profile);
 
 // Both throw if a step would be too long to plan. The profile's step must be longer than 0.
 Time predict_step(const Profile& profile, Trainer trainer, int ranks, const Network& network);

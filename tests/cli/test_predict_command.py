@@ -87,7 +87,10 @@ def test_a_thousand_tensors_on_4096_ranks(tmp_path, device):
 @pytest.mark.parametrize(
     ("spellings", "bits"),
     [
-        ("25G|25g|25Gbps|25 Gbit/s|25gbit|25GBIT|25GbE|25 Gb/s|25000M|25e9|0.025Tbps| 25 gbits/sec |25\u00a0Gbps", 25e9),
+        (
+            "25G|25g|25Gbps|25 Gbit/s|25gbit|25GBIT|25GbE|25 Gb/s|25000M|25e9|0.025Tbps| 25 gbits/sec |25\u00a0Gbps",
+            25e9,
+        ),
         ("3GB/s|3 GB/s|3GBps|3GB|3gbyte/s|3000 MBytes/sec", 24e9),
         ("1GiB/s|1024 MiB/s|8Gibit", 2**33),
     ],

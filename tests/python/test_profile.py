@@ -128,10 +128,21 @@ def accumulating():
 
 
 def test_earlier_passes_count_as_forward_and_one_rank_has_a_launch_cost(tmp_path):
-    profile, _ = record(tmp_path, accumulating, backend="gloo")
+    profile, [outcome] = record(tmp_path, accumulating, backend="gloo")
+    assert "no_sync" not in outcome.stderr and not profile["under_overlap"]
     assert profile["steps"] == 2 and profile["forward_s"] >= 14 * NAP
     assert profile["link"].items() >= {"ranks": 1, "carrier": "gloo", "per_byte_s": 0}.items()
     assert profile["link"]["start_s"] > 0
+
+
+def summing_every_pass():
+    model = DistributedDataParallel(Network())
+    train(model, 3, between=lambda: model(torch.ones(2, 4)).sum().backward())
+
+
+def test_accumulating_without_no_sync_is_warned_of(tmp_path):
+    _, [outcome] = record(tmp_path, summing_every_pass, backend="gloo")
+    assert outcome.stderr.count("sums its gradients 2 times") == 1
 
 
 def by_hand_in_two_parts():
@@ -209,7 +220,7 @@ def test_two_ranks_record_the_link_and_then_overlap_as_ever(tmp_path):
     assert [outcome.value for outcome in outcomes] == [(True, [], False)] * 2
     assert (profile["steps"], profile["overlap"], order(profile, "used_s")) == (2, "both", "bca")
     assert profile["link"].items() >= {"ranks": 2, "hosts": 1, "carrier": "sennit"}.items()
-    assert profile["link"]["per_byte_s"] > 0
+    assert profile["link"]["per_byte_s"] > 0 and profile["under_overlap"]
 
 
 def only_on_the_first(rank, size, path):
@@ -304,7 +315,18 @@ for _ in range(3):
 
 
 def test_sennit_run_records_an_unmodified_script(tmp_path):
-    command = [SENNIT, "run", "--no-backend", "--no-overlap", "--profile", "a b.json", "--", sys.executable, "-c", SCRIPT]
+    command = [
+        SENNIT,
+        "run",
+        "--no-backend",
+        "--no-overlap",
+        "--profile",
+        "a b.json",
+        "--",
+        sys.executable,
+        "-c",
+        SCRIPT,
+    ]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 0 and "warning: " not in done.stderr, done.stderr
     assert predicted(Path(tmp_path, "a b.json"))["ddp_bucket_bytes"] == [80]

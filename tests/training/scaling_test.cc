@@ -208,6 +208,16 @@ TEST(Scaling, NamesEachLimit) {
   }
 }
 
+TEST(Scaling, ManyTinyTensorsAreLimitedByTheLayerWhichIsNotChargedTwice) {
+  Profile profile = stack(1000, kMiB);
+  const Network fast = {.bandwidth = 1e11};
+  EXPECT_EQ(predict(profile, Trainer::kSennit, 2, fast).limit, Limit::kOverhead);
+  EXPECT_EQ(predict(profile, Trainer::kDdp, 2, fast).limit, Limit::kCompute);
+  take_out_overlap_layer(profile);
+  EXPECT_LT(milliseconds(predict_step(profile, Trainer::kDdp, 2, fast)), 260);
+  EXPECT_NEAR(milliseconds(predict_step(profile, Trainer::kSennit, 2, fast)), 300, 3);
+}
+
 TEST(Scaling, OneRankIsTheProfileItself) {
   for (Trainer trainer : kTrainers) {
     const Prediction prediction = predict(stack(3, kMiB), trainer, 1, {.bandwidth = 1e3});

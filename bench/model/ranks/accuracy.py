@@ -27,7 +27,7 @@ def clipped() -> jobs.Job:
     def batch() -> tuple[Tensor, Tensor]:
         return torch.randn(1, 2, width), torch.randn(1, 2, width)
 
-    return jobs.Job(model, model[0], batch, functional.mse_loss, torch.optim.AdamW(model.parameters(), 1e-4), clips=True)
+    return jobs.Job(model, model[0], batch, functional.mse_loss, torch.optim.SGD(model.parameters(), 1e-2), clips=True)
 
 
 def embedded() -> jobs.Job:

@@ -55,6 +55,7 @@ def describe(model: Model, steps: list[Times], last: Step) -> dict[str, object]:
         "version": VERSION,
         "device": model.device.type,
         "steps": len(steps),
+        "under_overlap": model.is_under_overlap(),
         "forward_s": typical(lambda step: step.forward),
         "backward_s": typical(lambda step: step.backward),
         "before_update_s": typical(lambda step: step.before_update),

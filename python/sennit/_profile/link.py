@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import Store
 from torch.nn.parallel import DistributedDataParallel
 
 from sennit import _settings
@@ -54,7 +55,7 @@ def _key(rank: int) -> str:
     return f"sennit-profile/{rank}"
 
 
-def _leave_note() -> dist.Store | None:
+def _leave_note() -> Store | None:
     try:
         store = dist.distributed_c10d._get_default_store()
         store.set(_key(dist.get_rank()), socket.gethostname())
@@ -63,7 +64,7 @@ def _leave_note() -> dist.Store | None:
     return store
 
 
-def _measure_if_all_agree(store: dist.Store, group: dist.ProcessGroup, device: torch.device) -> dict[str, object] | None:
+def _measure_if_all_agree(store: Store, group: dist.ProcessGroup, device: torch.device) -> dict[str, object] | None:
     ranks = dist.get_process_group_ranks(group)
     if 0 not in ranks:
         return None

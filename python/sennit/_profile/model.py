@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 import torch
-import torch.distributed as dist
+from torch._C._distributed_c10d import _DEFAULT_FIRST_BUCKET_BYTES
 from torch.nn import Module, Parameter
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
@@ -72,7 +72,7 @@ class Model:
         """How the script has set up DDP's buckets."""
         if (ddp := self.ddp) is None:
             return None
-        first = [dist._DEFAULT_FIRST_BUCKET_BYTES] if ddp.bucket_bytes_cap_default else []
+        first = [_DEFAULT_FIRST_BUCKET_BYTES] if ddp.bucket_bytes_cap_default else []
         return {
             "bucket_bytes": list(getattr(ddp, "bucket_bytes_cap_list", None) or [*first, ddp.bucket_bytes_cap]),
             "rebuilds_buckets": bool(ddp.static_graph or not ddp.find_unused_parameters),
@@ -84,6 +84,9 @@ class Model:
         adoption = sys.modules.get("sennit._overlap.adoption")
         journal = vars(self.ddp).get(adoption.JOURNAL) if adoption and self.ddp is not None else None
         return journal if journal and journal.active else None
+
+    def is_under_overlap(self) -> bool:
+        return self._journal() is not None
 
     def steps_before_overlap(self) -> int:
         """Once the layer defers anything, waits for the link would be timed as compute."""

@@ -143,6 +143,7 @@ class Recorder:
             return
         if step.forward_end is not None:
             step.backward_start, step.forward_end, step.ready = step.forward_end, None, {}
+            step.sums += bool(self._model.ddp is not None and self._model.ddp.require_forward_param_sync)
         step.ready[id(parameter)] = self._now()
         if (task := torch._C._current_graph_task_id()) != self._backward_task:
             self._backward_task = task
@@ -191,7 +192,15 @@ class Recorder:
             raise UnfitError("the script's optimizers take turns, as in a GAN, and a profile has one kind of step")
         left = self._model.steps_before_overlap()
         if left < 0 or (left == 0 and not self._recorded):
-            raise UnfitError("the overlap layer took over before the second step had ended; add --no-overlap")
+            raise UnfitError(
+                "the overlap layer took over before the second step had ended; use no_sync() or --no-overlap"
+            )
+        if step.sums > 1 and len(self._recorded) == 1:
+            _settings.log(
+                "warn",
+                f"the script sums its gradients {step.sums} times in a step, but predictions assume once; "
+                "put the earlier passes under no_sync()",
+            )
         self._recorded.append(step.times(end, self._first_nodes))
         if steady := self._recorded[1:]:
             document.write(self._path, document.describe(self._model, steady, step))

@@ -45,6 +45,7 @@ class Step:
     updates: list[tuple[Moment, Moment]] = field(default_factory=list)
     optimizers: list[torch.optim.Optimizer] = field(default_factory=list)
     needs_norms: bool = False
+    sums: int = 0  # backward passes in which DDP summed the gradients
 
     def times(self, end: Moment, first_nodes: dict[int, int]) -> Times:
         """`first_nodes` has the node that first takes each parameter."""
