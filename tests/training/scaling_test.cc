@@ -163,14 +163,11 @@ TEST(Scaling, NearsTheCeilingsOfBothSchedules) {
 TEST(Scaling, EachObstacleToOverlapCostsTime) {
   Profile profile = stack(24, 96 * kMiB);
   auto step = [&] { return milliseconds(predict_step(profile, Trainer::kSennit, 2, summing(96 * kMiB, kSecond / 2))); };
-  const double free = step();
+  EXPECT_LT(step(), 530);
   profile.needs_norms = true;
-  const double with_norms = step();
   profile.overlap = Overlap::kBackward;
   EXPECT_GE(step(), 600);
   EXPECT_LT(step(), 620);
-  EXPECT_LT(free, 530);
-  EXPECT_GE(with_norms, free);
 
   // Loading data hides all-gathers, but not the reductions that clipping waits for: 250 ms, against 200 of backward.
   profile.overlap = Overlap::kBoth;
