@@ -36,7 +36,8 @@ Timer = Callable[[int, int], Timing]
 
 def _timer(channel: Channel, launch: Launch) -> Timer:
     def time_operations(count: int, size: int) -> Timing:
-        """The better of two tries, each as long as on its slowest rank."""
+        """The better of two tries, each averaged over the ranks: one that starts early waits as much longer as
+        another is spared."""
         blocks = [torch.zeros(size // 4, dtype=torch.float32, device=channel.device) for _ in range(count)]
         tries = []
         for _ in range(2):
@@ -49,9 +50,9 @@ def _timer(channel: Channel, launch: Launch) -> Timer:
                 work.wait()
             channel.synchronize()
             tries.append([time.monotonic() - start, launching])
-        slowest = torch.tensor(tries, dtype=torch.float64, device=channel.device)
-        dist.all_reduce(slowest, dist.ReduceOp.MAX, channel.group)
-        return Timing(*map(min, zip(*slowest.tolist(), strict=True)))
+        totals = torch.tensor(tries, dtype=torch.float64, device=channel.device)
+        dist.all_reduce(totals, group=channel.group)
+        return Timing(*(min(both) / channel.size for both in zip(*totals.tolist(), strict=True)))
 
     return time_operations
 

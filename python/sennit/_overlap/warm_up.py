@@ -45,6 +45,7 @@ class WarmUp:
     def __init__(self, slots: list[Slot], journal: Journal, device: torch.device) -> None:
         self._slots = slots
         self._journal = journal
+        self._device = device
         self._now = clock_of(device)
         self._forwards: list[Pass] = []
         self._backwards: list[Pass] = []
@@ -109,10 +110,10 @@ class WarmUp:
             gradients.watched_by[id(gradient)] = self._journal
 
     def begin_forward(self) -> None:
+        self._watch_within_gap()
         if self._step_end is not None:
             self._gaps.append(time.monotonic() - self._step_end)
             self._step_end = None
-        self.watch_parameters()
         self._sequence_at_first_use.clear()
         self._unused.clear()
         self._forwards = [*sorted(self._whole(self._forwards), key=self._merit)[:1], Pass(self._now())]
@@ -145,8 +146,15 @@ class WarmUp:
 
     def on_step(self, seconds: float) -> None:
         self._updates.append(seconds)
-        self.watch_parameters()
         self._step_end = time.monotonic()
+        self._watch_within_gap()
+
+    def _watch_within_gap(self) -> None:
+        """Watching takes about as long as deferring will, so it counts, unless a GPU computes on meanwhile."""
+        start = time.monotonic()
+        self.watch_parameters()
+        if self._step_end is not None and self._device.type == "cuda":
+            self._step_end += time.monotonic() - start
 
     @staticmethod
     def _whole(passes: list[Pass]) -> list[Pass]:
