@@ -10,7 +10,7 @@ from bench.race import in_turn
 from bench.results import Series
 from bench.training.referee import Turn
 
-MBITS, SLEEP_MS = 130, 120  # communication takes under half as long as compute, and then nearly as long
+MBITS, SLEEP_MS = 32, 120  # communication takes under half as long as compute, and then nearly as long
 BEFORE, AFTER, TIMED = 10, 20, 5  # steps
 MOST_ROUNDS = 3
 WITHIN = 1.05

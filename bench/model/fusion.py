@@ -12,11 +12,11 @@ from bench.race import in_turn
 from bench.results import Series
 from bench.sizes import KIB, MIB, name_size
 
-MBITS, SLEEP_MS = 120, 30  # communication takes about as long as compute
+MBITS, SLEEP_MS = 32, 30  # communication takes nearly as long as compute
 DELAY_MS = 1  # of each host's link
-STEPS, TIMED = 10, 5  # after the warm-up, the step that changes the plan, and one more
-SWEPT = [size * KIB for size in (12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 512)]
-SWEPT_BY_DDP = [size * KIB for size in (32, 64, 128, 256, 512, 25 * 1024)]
+STEPS, TIMED = 12, 7  # after the warm-up, the step that changes the plan, and one more
+SWEPT = [size * KIB for size in (6, 8, 12, 16, 24, 32, 48, 64, 128)]
+SWEPT_BY_DDP = [size * KIB for size in (16, 32, 64, 128, 25 * 1024)]
 FINALISTS = 2
 FEWER_ROUNDS = 2  # for what is far from the best
 

@@ -24,7 +24,7 @@ from sennit import _backend, _planner
 from sennit._overlap import drift, planning
 from sennit._overlap.channel import Channel
 
-STAGES, LAYERS_PER_STAGE, WIDTH = 125, 2, 32
+STAGES, LAYERS_PER_STAGE, WIDTH = 125, 2, 16
 
 make_plan = planning.make_plan
 
@@ -102,8 +102,8 @@ def conditions_of(trial: Trial) -> Iterator[None]:
 
 
 def shape_link(mbits: float) -> None:
-    """What this host sends. The rig's burst would let a quarter of the gradients through at once."""
-    shape = ["tbf", "rate", f"{mbits}mbit", "burst", "16k", "latency", "50ms"]
+    """What this host sends. The rig's burst would let nearly all the gradients through at once."""
+    shape = ["tbf", "rate", f"{mbits}mbit", "burst", "4k", "latency", "50ms"]
     subprocess.run(["tc", "qdisc", "replace", "dev", "eth0", "root", *shape], check=True)
 
 
