@@ -16,9 +16,10 @@ LEAST_GAIN = 0.03
 WINDOW = 6
 # Parts of a step by which a time must differ: from what has been usual, and at first from what the model expected.
 DRIFT, MODEL_ERROR = 0.05, 0.25
-# After each review in a row, training goes on for this many times its cost before the next. Twice the last figure
-# without a review ends the row. So reviews take at most 0.25% of a long job, however its speeds swing.
-RESTS = (1, 4, 16, 64, 256, 1024)
+# A first window between those two limits may show either, so it is reviewed once this many steps have been timed.
+DOUBT_LASTS = 60
+# Reviews take at most this part of a job's time, however its speeds swing. This many may be taken in advance.
+REVIEWS_SHARE, REVIEWS_AHEAD = 0.0025, 5
 
 
 class Pace(NamedTuple):
@@ -51,35 +52,42 @@ class Watch:
         self._expected = Pace(0, 0, 0)
         self._overhead = 0.0
         self._bands: list[tuple[float, float]] = []  # of each time, once a window has been seen
-        self._reviews_in_a_row = 0
+        self._samples = 0
+        self._doubts_first_window = False
         self._review_cost = 0.0
-        self._since_review = 0.0
+        self._debt = 0.0  # the seconds of reviews that training has not yet earned
 
     def expect(self, pace: Pace, overhead: float) -> None:
         """Begins anew. `overhead` is the host's time for the plan's operations, which another plan might also save."""
         self._expected, self._overhead = pace, overhead
         self._paces.clear()
         self._bands = []
-        self.has_drifted = False
+        self._samples = 0
+        self.has_drifted = self._doubts_first_window = False
 
     def note_review(self, seconds: float) -> None:
-        if self._since_review > 2 * RESTS[-1] * self._review_cost:
-            self._reviews_in_a_row = 0
-        self._reviews_in_a_row = min(self._reviews_in_a_row + 1, len(RESTS))
-        self._review_cost, self._since_review = seconds, 0.0
+        self._review_cost = seconds
+        self._debt += seconds
 
     def recent(self) -> Pace:
         return _typical(list(self._paces)[-WINDOW:]) if self._paces else self._expected
 
     def observe(self, pace: Pace) -> None:
         self._paces.append(pace)
-        self._since_review += self._steps_per_sample * math.fsum(pace)
-        if len(self._paces) == WINDOW:
+        self._samples += 1
+        self._debt = max(self._debt - REVIEWS_SHARE * self._steps_per_sample * math.fsum(pace), 0.0)
+        if self._samples == WINDOW:
             self._learn_what_is_usual()
-        self.has_drifted = len(self._paces) == 2 * WINDOW and self._has_rested() and self._is_unusual(pace)
+        self.has_drifted = (
+            self._samples >= 2 * WINDOW
+            and self._debt <= (REVIEWS_AHEAD - 1) * self._review_cost
+            and (self._is_unusual(pace) or (self._doubts_first_window and self._samples >= DOUBT_LASTS))
+            and self._has_something_to_gain()
+        )
 
-    def _has_rested(self) -> bool:
-        return self._since_review >= RESTS[self._reviews_in_a_row - 1] * self._review_cost
+    def _has_something_to_gain(self) -> bool:
+        recent = self.recent()
+        return recent.waited + self._overhead > LEAST_GAIN * sum(recent)
 
     def _learn_what_is_usual(self) -> None:
         """The first window sets the standard, unless it is so far from the model that drift must have come first."""
@@ -89,14 +97,15 @@ class Watch:
             usual = value if abs(value - expected) <= MODEL_ERROR * step else expected
             margin = DRIFT * step + _noise(values, value)
             self._bands.append((usual - margin, usual + margin))
+            self._doubts_first_window |= abs(usual - expected) > margin
 
     def _is_unusual(self, last: Pace) -> bool:
-        """Some time is on one side of its band in both windows and in the last step, and there is something to gain."""
+        """Some time is on one side of its band in both windows and in the last step."""
         if all(low <= value <= high for value, (low, high) in zip(last, self._bands, strict=True)):
             return False
         paces = list(self._paces)
         older, newer = _typical(paces[:WINDOW]), _typical(paces[WINDOW:])
-        return newer.waited + self._overhead > LEAST_GAIN * sum(newer) and any(
+        return any(
             min(values) > high or max(values) < low
             for *values, (low, high) in zip(older, newer, last, self._bands, strict=True)
         )

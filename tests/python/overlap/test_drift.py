@@ -76,8 +76,9 @@ def test_a_creeping_change_adds_up():
     assert len(steps) == 1 and 1600 < steps[0] < 1700
 
 
-def test_the_models_own_error_is_not_drift_but_a_change_during_the_warm_up_is():
-    assert reviews_in([Pace(0.12, 0.23, 0.08)] * 1000) == []
+def test_a_first_window_that_is_off_the_model_is_reviewed_once_and_the_sooner_the_further_off():
+    assert reviews_in([Pace(0.11, 0.21, 0.04)] * 1000) == []
+    assert reviews_in([Pace(0.12, 0.23, 0.08)] * 1000) == [60]
     assert reviews_in([SLOW_LINK] * 1000) == [12]
 
 
@@ -95,6 +96,12 @@ def test_swings_are_followed_ever_more_slowly(period):
     steps = reviews_in(paces, cost=1)
     assert steps[0] <= 2 * period
     assert len(steps) * 1 <= 6 + 0.0025 * sum(map(sum, paces))
+
+
+def test_every_occasional_change_of_a_long_job_is_answered_at_once():
+    steps = reviews_in(([USUAL] * 600 + [SLOW_LINK] * 600) * 20)
+    assert len(steps) == 39
+    assert all(9 <= step % 600 <= 10 for step in steps)
 
 
 def test_a_long_calm_restores_the_quick_answer():

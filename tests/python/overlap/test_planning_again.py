@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import time
 from collections import Counter
 
 import pytest
@@ -158,6 +159,26 @@ def test_ranks_that_see_different_things_plan_for_the_slowest():
         assert replan == outcomes[0].value["replans"][0]
         assert replan["reason"].startswith("forward went from 1000 to 3 ms, backward went from 2000 to 7 ms")
         assert f"planning again after step {replan['step'] - 1}: {replan['reason']}" in outcome.stderr
+
+
+LATE_BY = 0.3
+
+
+def train_beside_a_late_rank(rank, size):
+    paces, end_backward = [], Meter.end_backward
+    Meter.end_backward = lambda self: paces.append(end_backward(self)) or paces[-1]
+    job = make_job(rank, size, "plain", True)
+    job.steps = WARM_UP + 6
+    job.on("after_forward")(lambda: time.sleep(LATE_BY * rank))
+    job.train()
+    return [tuple(pace) for pace in paces if pace]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_the_meter_sees_real_waits_and_real_compute(backend):
+    prompt, late = ([Pace(*pace) for pace in own] for own in ranks.run(train_beside_a_late_rank, 2, backend=backend))
+    assert max(pace.waited for pace in prompt) > LATE_BY / 2
+    assert min(pace.backward for pace in late) >= LATE_BY
 
 
 def test_a_deterministic_job_never_plans_from_measurements():
