@@ -5,6 +5,7 @@
 #include "kernels/accumulator.h"
 #include "kernels/path.h"
 #include "kernels/vector.h"
+#include "kernels/wire_loops.h"
 
 // The loops of every path, and make_path(), which compiles them for one instruction set. A long range has a body of
 // whole cache lines of the output, and an edge on either side. Offsets are in bytes.
@@ -192,7 +193,8 @@ consteval void add_bitwise_kernels(Path& path) {
 
 template <class Isa>
 consteval Path make_path(std::string_view name) {
-  Path path{.name = name, .kernels = {}};
+  using Wire = WireLoops<Isa>;
+  Path path{.name = name, .kernels = {}, .narrow = Wire::narrow, .widen = Wire::widen, .sum_narrowed = Wire::sum};
   add_kernels<Isa, ReduceOp::kSum>(path);
   add_kernels<Isa, ReduceOp::kProd>(path);
   add_kernels<Isa, ReduceOp::kMax>(path);

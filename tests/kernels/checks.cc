@@ -4,12 +4,15 @@
 #include <unistd.h>
 
 #include <array>
+#include <bit>
+#include <cstring>
 #include <functional>
 #include <memory>
 #include <numeric>
 #include <stdexcept>
 
 #include "kernels/float_mode.h"
+#include "tests/kernels/reference.h"
 #include "tests/kernels/trial.h"
 #include "tests/support/effort.h"
 
@@ -217,6 +220,84 @@ void copying(const Path& path) {
   }
 }
 
+Elements narrowed(const Elements& floats) {
+  Elements halves = floats;
+  for (uint64_t& element : halves) element = reference::encode(kBfloat16, reference::decode(kFloat32, element));
+  return halves;
+}
+
+Elements widened(Elements halves) {
+  for (uint64_t& element : halves) element <<= 16;
+  return halves;
+}
+
+// Every bfloat16, and the floats at and around the tie that follows it.
+void narrowing_every_tie(const Path& path) {
+  for (const uint64_t low : {0, 1, 0x7fff, 0x8000, 0x8001, 0xffff}) {
+    Elements floats = widened(every_code(kBfloat16));
+    for (uint64_t& element : floats) element |= low;
+    Buffer input(4, floats, 0);
+    Buffer output(2, floats, 0);
+    narrow(path, input.data(), floats.size(), output.data());
+    output.expect(narrowed(floats), "narrowing");
+  }
+}
+
+void narrowing_and_widening(const Path& path) {
+  Random random(3);
+  for (size_t count = 0; count <= (full_run() ? 3000 : 200); count += 1 + count / 70) {
+    const Elements floats = wild_elements(kFloat32, count, random);
+    const uint64_t factor = wild_elements(kFloat32, 1, random)[0];
+    const Elements halves = narrowed(expected_result({kFloat32, kProd}, {floats, Elements(count, factor)}));
+    Buffer input(4, floats, random());
+    Buffer output(2, floats, random());
+    narrow(path, input.data(), count, output.data(), std::bit_cast<float>(static_cast<uint32_t>(factor)));
+    output.expect(halves, "narrowing with a factor");
+
+    for (const Store store : kStores) {
+      Buffer apart(4, floats, random() % 2 == 0 ? random() : 4 * random());
+      widen(path, output.data(), count, apart.data(), store);
+      apart.expect(widened(halves), "widening");
+      std::memcpy(input.data(), output.data(), 2 * count);
+      widen(path, input.data(), count, input.data(), store);
+      input.expect(widened(halves), "widening in place");
+    }
+
+    require(narrow(path, input.data(), count, output.data()), "a loss was reported where there was none");
+    if (count == 0) continue;
+    input.data()[4 * (random() % count) + random() % 2] = std::byte{1};
+    require(!narrow(path, input.data(), count, output.data()), "a loss went unreported");
+  }
+}
+
+void narrowed_sums(const Path& path) {
+  Random random(4);
+  for (size_t trial = 0; trial < (full_run() ? 4000 : 400); ++trial) {
+    const size_t count = trial % 200;
+    const auto kind = random() % 2 == 0 ? tame_elements : wild_elements;
+    std::vector<Elements> inputs = draw(kind, kBfloat16, 1 + random() % 11, count, random);
+    const Elements floats = kind(kFloat32, count, random);
+    NarrowSum how{.divisor = random() % 2 == 0 ? 1U : 3U, .store = kStores[random() % 2]};
+    if (random() % 4 != 0) inputs[how.wide_input = random() % inputs.size()] = narrowed(floats);
+    const Elements expected = expected_result({kBfloat16, kAvg, how.divisor}, inputs);
+
+    std::vector<Buffer> buffers;
+    buffers.reserve(inputs.size());
+    Buffer wide(4, floats, random() % 2 == 0 ? random() : 4 * random());
+    std::vector<const void*> pointers;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      buffers.emplace_back(2, inputs[i], random());
+      pointers.push_back(i == how.wide_input ? wide.data() : buffers.back().data());
+    }
+    // Both outputs are inputs too, unless left out.
+    const uint64_t left_out = random() % 3;
+    sum_narrowed(path, how, pointers, count, left_out == 0 ? nullptr : buffers[0].data(),
+                 left_out == 1 ? nullptr : wide.data());
+    buffers[0].expect(left_out == 0 ? inputs[0] : expected, "a narrowed sum");
+    wide.expect(left_out == 1 ? floats : widened(expected), "a narrowed sum, widened");
+  }
+}
+
 // Reading past either end of the input would fault.
 void inputs_beside_unmapped_pages(const Path& path) {
   const size_t page = sysconf(_SC_PAGESIZE);
@@ -237,6 +318,11 @@ void inputs_beside_unmapped_pages(const Path& path) {
         copy(path, output.data(), input, bytes, Store::kStreaming);
       }
       output.expect(Elements(count, 0), "zeros");
+      if (type != kFloat32) continue;
+      const std::array<const void*, 2> last = {zeros + page - bytes, zeros + page - bytes / 2};
+      narrow(path, last[0], count, output.data());
+      widen(path, last[1], count, output.data());
+      sum_narrowed(path, {.wide_input = 0}, last, count, nullptr, output.data());
     }
   });
 }
@@ -262,6 +348,24 @@ void callers_float_mode(const Path& path) {
   });
 }
 
+void callers_float_mode_on_the_wire(const Path& path) {
+  Random random(5);
+  const Elements floats = wild_elements(kFloat32, 1001, random);
+  const Elements halves = narrowed(expected_result({kFloat32, kProd}, {floats, Elements(floats.size(), 0x3e99999a)}));
+  const Elements sums = expected_result({kBfloat16}, {narrowed(floats), halves});
+  Buffer input(4, floats, 0);
+  Buffer output(2, floats, 0);
+  const FloatMode original = float_mode();
+  const std::shared_ptr<void> restore(nullptr, [original](void*) { set_float_mode(original); });
+  set_float_mode(kHostileMode);
+  narrow(path, input.data(), floats.size(), output.data(), 0.3F);
+  output.expect(halves, "narrowing");
+  sum_narrowed(path, {.wide_input = 0}, std::array<const void*, 2>{input.data(), output.data()}, floats.size(),
+               output.data());
+  output.expect(sums, "a narrowed sum");
+  require(float_mode() == kHostileMode, "the caller's floating-point mode was not restored");
+}
+
 constexpr Check kChecks[] = {
     {"KnownAnswers", known_answers},
     {"EveryShortLength", every_short_length},
@@ -274,8 +378,12 @@ constexpr Check kChecks[] = {
     {"EveryTie", every_tie},
     {"Scaling", scaling},
     {"Copying", copying},
+    {"NarrowingEveryTie", narrowing_every_tie},
+    {"NarrowingAndWidening", narrowing_and_widening},
+    {"NarrowedSums", narrowed_sums},
     {"InputsBesideUnmappedPages", inputs_beside_unmapped_pages},
     {"CallersFloatMode", callers_float_mode},
+    {"CallersFloatModeOnTheWire", callers_float_mode_on_the_wire},
 };
 
 }  // namespace

@@ -74,6 +74,9 @@ TEST(Kernels, RejectBadArguments) {
   EXPECT_THROW(reduce({DataType::kInt32, static_cast<ReduceOp>(kReduceOpsWithBitwise)}, inputs, 1, &value), Error);
   EXPECT_THROW(reduce({DataType::kFloat32, ReduceOp::kXor}, inputs, 1, &value), Error);
   EXPECT_THROW(reduce({.type = DataType::kInt32, .op = ReduceOp::kAvg, .divisor = 0}, inputs, 1, &value), Error);
+  EXPECT_THROW(sum_narrowed({}, {}, 1, &value), Error);
+  EXPECT_THROW(sum_narrowed({.wide_input = 1}, inputs, 1, &value), Error);
+  EXPECT_THROW(sum_narrowed({.divisor = 0}, inputs, 1, &value), Error);
   EXPECT_THROW(scale(static_cast<DataType>(kDataTypes), &value, &value, 1, &value), Error);
 }
 

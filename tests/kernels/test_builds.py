@@ -15,6 +15,7 @@ FULL = "TEST_FULL" in os.environ
 ARM_COMPILER = "aarch64-linux-gnu-g++"
 CHECK_SOURCES = ["checks", "reference", "trial"]
 SAMPLED_CHECKS = ["KnownAnswers", "EveryShortLength", "EverySmallFloat", "EveryTie", "Copying", "CallersFloatMode"]
+SAMPLED_CHECKS += ["NarrowingAndWidening", "NarrowedSums"]
 # Emulation is too slow for the full counts, so TEST_FULL only selects more checks.
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in ("TEST_FULL", "MAKEFLAGS", "MAKELEVEL")}
 
