@@ -140,6 +140,10 @@ constexpr std::array kRows = {
                "1 makes sennit add in rank order at every size and on every topology; what NCCL reduces itself keeps "
                "NCCL's order. Must be equal on all ranks.",
                [](std::string_view v, Settings& s) { return parse_flag(v, s.deterministic); }},
+    SettingRow{"SENNIT_WIRE", "exact or bf16", "exact",
+               "bf16 sends float32 sums of 1 MiB or more as bfloat16, which halves their bytes and rounds their "
+               "results. Must be equal on all ranks.",
+               [](std::string_view v, Settings& s) { return parse_choice(v, kWireNames, s.wire); }},
     SettingRow{"SENNIT_ALGORITHM", "auto, one-shot, direct, radix, radix:K, ring or two-level", "auto",
                "For diagnosis: overrides the cost model for the collectives that have this algorithm. Must be equal on "
                "all ranks.",
@@ -291,6 +295,12 @@ SharingSettings parse_sharing_settings(const std::function<const char*(const cha
   read("SENNIT_JOB_WEIGHT", parse_weight);
   read("SENNIT_JOB_STEPS", parse_steps);
   return settings;
+}
+
+Wire parse_wire_setting(const std::function<const char*(const char*)>& lookup) {
+  Wire wire = Wire::kExact;
+  if (const char* raw = lookup("SENNIT_WIRE")) parse_choice(trimmed(raw), kWireNames, wire);
+  return wire;
 }
 
 Settings read_settings() {

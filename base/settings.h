@@ -11,6 +11,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/wire.h"
 
 namespace sennit {
 
@@ -58,6 +59,7 @@ struct Settings {
   PortRange ports;
   LogLevel log_level = LogLevel::kWarn;
   bool deterministic = false;
+  Wire wire = Wire::kExact;
   AlgorithmChoice algorithm = AlgorithmChoice::kAuto;
   int radix = 2;            // of kRadix
   uint64_t block_size = 0;  // 0: chosen per call

@@ -21,6 +21,7 @@ class Settings:
     plan: str
     verify: int
     trace: str
+    wire: str
 
 
 def read() -> Settings:
@@ -41,6 +42,7 @@ def read() -> Settings:
         plan=fields["plan"],
         verify=int(fields["verify"]),
         trace=fields["trace"],
+        wire=fields["wire"],
     )
 
 

@@ -54,6 +54,14 @@ TEST(Settings, EachValueReachesItsField) {
   EXPECT_EQ(parsed({{"SENNIT_PORT_RANGE", "4000"}}).ports.last, 4000);
 }
 
+TEST(Settings, TheWireIsReadAlikeWithTheOthersAndAlone) {
+  for (auto [value, wire] : {std::pair{"", Wire::kExact}, {"exact", Wire::kExact}, {" BF16 ", Wire::kBfloat16}}) {
+    EXPECT_EQ(parsed({{"SENNIT_WIRE", value}}).wire, wire);
+    EXPECT_EQ(parse_wire_setting(test::lookup_in({{"SENNIT_WIRE", value}, {"SENNIT_LOG", "loud"}})), wire);
+  }
+  EXPECT_EQ(parse_wire_setting(test::lookup_in({{"SENNIT_WIRE", "fp16"}})), Wire::kExact);
+}
+
 TEST(Settings, TrainingValuesReachTheirFields) {
   auto fields = [](const Settings& s) { return std::tuple(s.serve_gloo, s.overlap, s.plan, s.verify_steps, s.trace); };
   EXPECT_EQ(fields(parsed({})), std::tuple(true, OverlapChoice::kCpu, PlanChoice::kAuto, 0, ""));
@@ -68,6 +76,7 @@ TEST(Settings, TrainingValuesReachTheirFields) {
 TEST(Settings, ABadValueIsRefusedByName) {
   const std::map<std::string, std::vector<std::string>> bad = {
       {"SENNIT_TRANSPORT", {"udp"}},
+      {"SENNIT_WIRE", {"fp16", "1"}},
       {"SENNIT_TIMEOUT", {"0", "-1", "nan", "inf", "5s", "1e30"}},
       {"SENNIT_PORT_RANGE", {"0-5", "9-8", "1-65536", "5-", "-5", "a-b"}},
       {"SENNIT_LOG", {"loud"}},
