@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include "collectives/device/stage.h"
 #include "kernels/kernels.h"
+#include "kernels/wire.h"
 
 namespace sennit {
 namespace {
@@ -13,6 +15,10 @@ bool same_place(const Place& a, const Place& b) { return a.space == b.space && a
 
 kernels::Store store_for(const Step& step, const Task& task) {
   return step.final && task.streaming ? kernels::Store::kStreaming : kernels::Store::kCached;
+}
+
+bool is_wide(const Place& place, const Task& task) {
+  return task.coding == Coding::kNarrowed && place.space != Space::kScratch;
 }
 
 template <class Transfer>
@@ -43,10 +49,12 @@ class Block::Incoming final : public net::Receive {
 
   int peer() const { return block_.schedule.steps[step].peer; }
   bool consume(std::span<const std::byte> message) override {
-    return message.size() == capacity && block_.consume(step, message);
+    return (message.size() == capacity || block_.must_widen(step, message.size())) && block_.consume(step, message);
   }
   void on_done() override {
-    if (size == capacity) return block_.on_received(step);
+    bool narrow = block_.must_widen(step, size);
+    if (narrow && !block_.states_[step].widened) kernels::widen(data, size / sizeof(uint16_t), data);
+    if (size == capacity || narrow) return block_.on_received(step);
     on_failed({Error(Fault::kMismatch, text("a message of {} bytes met a receive of {} bytes", size, capacity)), {}});
   }
   void on_failed(const net::Failure& failure) override { block_.task_->on_block_failed({failure, peer(), signature}); }
@@ -71,7 +79,7 @@ void Block::reset(Roster& roster, Task& task, uint32_t name) {
     ready_.resize(count);
   }
   for (uint32_t index = 0; index < count; ++index) {
-    states_[index] = {schedule.steps[index].waits_for, false};
+    states_[index] = {.waits_for = schedule.steps[index].waits_for};
     if (states_[index].waits_for == 0) ready_[ready_count_++] = index;
   }
 }
@@ -104,15 +112,17 @@ void Block::cancel() {
 }
 
 void Block::release_scratch() {
+  if (std::exchange(tried_packing_, false)) packed_ = {};
   if (!pooled_scratch_) return;
   pooled_scratch_ = {};
   roster_->engine().remove_scratch(schedule.scratch_bytes);
 }
 
 std::byte* Block::address_of(const Place& place) const {
+  uint64_t in_buffer = task_->coding == Coding::kNarrowed ? 2 * place.offset : place.offset;
   switch (place.space) {
-    case Space::kInput: return const_cast<std::byte*>(task_->input) + place.offset;
-    case Space::kOutput: return task_->output + place.offset;
+    case Space::kInput: return const_cast<std::byte*>(task_->input) + in_buffer;
+    case Space::kOutput: return task_->output + in_buffer;
     default: return scratch_ + place.offset;
   }
 }
@@ -133,18 +143,41 @@ void Block::begin(uint32_t index) {
   const Step& step = schedule.steps[index];
   if (step.action == Action::kSend) return post_send(index);
   if (step.action == Action::kReceive) return post_receive(index);
-  if (step.bytes > 0 && !states_[index].reduced) {
-    std::byte* source = address_of(schedule.sources[step.first_source]);
-    std::byte* target = address_of(step.place);
-    if (step.action == Action::kReduce) {
-      reduce(step);
-    } else if (step.action == Action::kScale) {
-      kernels::scale(task_->type, source, task_->factor.data(), step.bytes / size_of(task_->type), target);
-    } else if (source != target) {
-      kernels::copy(target, source, step.bytes, store_for(step, *task_));
-    }
-  }
+  if (step.bytes > 0 && !states_[index].reduced) step.action == Action::kReduce ? reduce(step) : copy(step);
   end(index);
+}
+
+// A narrowed call copies only from its buffers to scratch memory.
+void Block::copy(const Step& step) {
+  std::byte* source = address_of(schedule.sources[step.first_source]);
+  std::byte* target = address_of(step.place);
+  if (task_->coding == Coding::kNarrowed) {
+    float factor = 1;
+    if (step.action == Action::kScale) std::memcpy(&factor, task_->factor.data(), sizeof factor);
+    kernels::narrow(source, step.bytes / sizeof(uint16_t), target, factor);
+  } else if (step.action == Action::kScale) {
+    kernels::scale(task_->type, source, task_->factor.data(), step.bytes / size_of(task_->type), target);
+  } else if (source != target) {
+    kernels::copy(target, source, step.bytes, store_for(step, *task_));
+  }
+}
+
+// All sends of a direct all-gather read the same place.
+void Block::pack(net::Send& send) {
+  if (!std::exchange(tried_packing_, true)) {
+    packed_ = roster_->engine().endpoint().buffers().take(send.size / 2);
+    if (!kernels::narrow(send.data, send.size / sizeof(float), packed_.data())) packed_ = {};
+  }
+  if (!packed_) return;
+  send.data = packed_.data();
+  send.size /= 2;
+}
+
+bool Block::must_widen(uint32_t index, uint64_t message_bytes) const {
+  if (task_->coding == Coding::kPlain || message_bytes == 0) return false;
+  const Step& step = schedule.steps[index];
+  if (task_->coding == Coding::kPacked) return 2 * message_bytes == step.bytes;
+  return is_wide(step.place, *task_) && message_bytes == step.bytes;
 }
 
 void Block::begin_on_device(uint32_t index) {
@@ -209,6 +242,7 @@ void Block::post_send(uint32_t index) {
   send.signature = task_->signature_for(step.peer, true);
   send.data = aim(index, send);
   send.size = step.bytes;
+  if (task_->coding == Coding::kPacked && step.bytes > 0) pack(send);
   send.priority = task_->priority;
   send.age = age();
   roster_->engine().endpoint().post(roster_->link(step.peer), send);
@@ -227,19 +261,32 @@ void Block::post_receive(uint32_t index) {
 
 void Block::reduce(const Step& step, const Place* replaced, const std::byte* replacement) {
   if (inputs_.size() < step.sources) inputs_.resize(step.sources);
+  size_t wide_input = kernels::NarrowSum::kNone;
   for (uint32_t i = 0; i < step.sources; ++i) {
     const Place& source = schedule.sources[step.first_source + i];
     inputs_[i] = replaced != nullptr && same_place(source, *replaced) ? replacement : address_of(source);
+    if (is_wide(source, *task_)) wide_input = i;
+  }
+  std::byte* target = address_of(step.place);
+  std::byte* echo = step.echoes ? address_of(step.echo) : nullptr;
+  if (task_->coding == Coding::kNarrowed) {
+    bool wide = is_wide(step.place, *task_);
+    return kernels::sum_narrowed({wide_input, step.divisor, store_for(step, *task_)}, {inputs_.data(), step.sources},
+                                 step.bytes / sizeof(uint16_t), wide ? echo : target, wide ? target : nullptr);
   }
   kernels::reduce({task_->type, task_->op, step.divisor, store_for(step, *task_)}, {inputs_.data(), step.sources},
-                  step.bytes >> std::countr_zero(size_of(task_->type)), address_of(step.place),
-                  step.echoes ? address_of(step.echo) : nullptr);
+                  step.bytes >> std::countr_zero(size_of(task_->type)), target, echo);
 }
 
 // Saves a copy: the last input of a reduction is read where the transport holds it.
 bool Block::consume(uint32_t index, std::span<const std::byte> message) {
   if (stage_ != nullptr) return false;
   const Step& step = schedule.steps[index];
+  if (must_widen(index, message.size())) {
+    kernels::widen(message.data(), message.size() / sizeof(uint16_t), address_of(step.place), store_for(step, *task_));
+    states_[index].widened = true;
+    return true;
+  }
   if (step.place.space != Space::kScratch) {
     kernels::copy(address_of(step.place), message.data(), message.size(), store_for(step, *task_));
     return true;

@@ -35,6 +35,7 @@ class Task {
   ReduceOp op = ReduceOp::kSum;
   alignas(8) std::array<std::byte, 8> factor{};
   bool streaming = false;
+  Coding coding = Coding::kPlain;
   int priority = 0;
   uint64_t ticket = 0;
   uint32_t sequence = 0;
@@ -89,6 +90,10 @@ class Block : public ListNode<> {
   void post_send(uint32_t index);
   void post_receive(uint32_t index);
   void reduce(const Step& step, const Place* replaced = nullptr, const std::byte* replacement = nullptr);
+  void copy(const Step& step);
+  void pack(net::Send& send);
+  // Whether a message of this size is the receive's elements as bfloat16, for a place that holds float32.
+  bool must_widen(uint32_t index, uint64_t message_bytes) const;
   bool consume(uint32_t index, std::span<const std::byte> message);
   void on_transfer_done(uint32_t index);
   void on_received(uint32_t index);
@@ -103,9 +108,15 @@ class Block : public ListNode<> {
   net::Buffer pooled_scratch_;
   alignas(64) std::array<std::byte, 256> own_scratch_{};
 
+  // Of Coding::kPacked: what the sends read, as bfloat16, unless that would lose bits. Releases wait for no room, so
+  // this does not count as scratch memory, which would hold other operations back.
+  net::Buffer packed_;
+  bool tried_packing_ = false;
+
   struct StepState {
     uint32_t waits_for = 0;
     bool reduced = false;  // already, where its last input arrived
+    bool widened = false;  // already, from where the transport held it
   };
   std::vector<StepState> states_;
   std::vector<uint32_t> ready_;  // every step enters once, so this never grows past the schedule's size

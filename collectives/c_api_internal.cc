@@ -29,15 +29,23 @@ sennit_status sennit_internal_fence(sennit_group* group) {
 }
 
 sennit_status sennit_internal_sum_in_rank_order(sennit_group* group, void* data, uint64_t count, sennit_type type,
-                                                int priority, sennit_request** request) {
+                                                uint64_t sum_bytes, int priority, sennit_held** held,
+                                                sennit_request** request) {
   return guarded([&] {
     std::optional<OnStream> on = take_stream();
     *required(request, "request") = nullptr;
     Call call = call_into(Collective::kAllReduce, data, count, type);
+    call.shape.sum_bytes = sum_bytes;
     call.input = data;
     call.priority = priority;
     if (on) on->apply(member_of(group), call);
-    *request = handle_of(member_of(group).post(call, true));
+    if (held == nullptr) {
+      *request = handle_of(member_of(group).post(call, true));
+      return;
+    }
+    auto [blocks, reduction] = member_of(group).hold(call, 0);
+    *held = reinterpret_cast<sennit_held*>(blocks);
+    *request = handle_of(reduction);
   });
 }
 

@@ -19,9 +19,11 @@ sennit_status sennit_internal_leave(sennit_group* group);
 // with it. Ranks need not agree on fences, except on those before releases.
 sennit_status sennit_internal_fence(sennit_group* group);
 
-// An all-reduce in place that adds in rank order, as a held one does.
+// An all-reduce in place that adds in rank order, or with `held` not NULL a held one of a single block. It is a part of
+// a sum of `sum_bytes`, or 0 if of none, and SENNIT_WIRE goes by that size, so that results do not depend on the cuts.
 sennit_status sennit_internal_sum_in_rank_order(sennit_group* group, void* data, uint64_t count, sennit_type type,
-                                                int priority, sennit_request** request);
+                                                uint64_t sum_bytes, int priority, sennit_held** held,
+                                                sennit_request** request);
 
 // Receives the first message with this tag, from any other rank, that no receive is posted for. It fails when a rank
 // dies, or when all others have left.

@@ -44,7 +44,7 @@ bool check_buffers(const Call& call, const Extents& extents);
 inline bool same_call(const Shape& a, const Shape& b) {
   return a.collective == b.collective && a.count == b.count && a.type == b.type && a.op == b.op && a.root == b.root &&
          a.premultiplied == b.premultiplied && a.on_device == b.on_device && a.shares == b.shares &&
-         a.exchanges == b.exchanges;
+         a.sum_bytes == b.sum_bytes && a.exchanges == b.exchanges;
 }
 
 }  // namespace sennit

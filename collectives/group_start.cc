@@ -26,7 +26,8 @@ struct Introduction {
   uint8_t shares_memory = 0;
   uint8_t loopback_only = 0;
   uint8_t gpu_direct = 0;
-  std::array<uint8_t, 7> unused{};
+  Wire wire = Wire::kExact;
+  std::array<uint8_t, 6> unused{};
 };
 static_assert(std::has_unique_object_representations_v<Introduction>);
 
@@ -53,7 +54,8 @@ Introduction introduce(const net::Endpoint& endpoint) {
           .deterministic = static_cast<uint8_t>(settings.deterministic),
           .shares_memory = static_cast<uint8_t>(endpoint.card().shares_memory),
           .loopback_only = static_cast<uint8_t>(endpoint.card().routes.empty()),
-          .gpu_direct = static_cast<uint8_t>(device::offers_gpu_direct(endpoint))};
+          .gpu_direct = static_cast<uint8_t>(device::offers_gpu_direct(endpoint)),
+          .wire = settings.wire};
 }
 
 // Every member sees the same introductions, so all throw alike.
@@ -66,6 +68,7 @@ void require_same_settings(const std::vector<Introduction>& all) {
     }
   };
   require_same("SENNIT_DETERMINISTIC", [](const Introduction& one) { return int{one.deterministic}; });
+  require_same("SENNIT_WIRE", [](const Introduction& one) { return name_of(one.wire); });
   require_same("SENNIT_ALGORITHM", [](const Introduction& one) { return algorithm_setting(one.algorithm, one.radix); });
   require_same("SENNIT_BLOCK_SIZE",
                [](const Introduction& one) { return one.block_size > 0 ? std::to_string(one.block_size) : "unset"; });
@@ -86,6 +89,7 @@ Cluster cluster_of(const std::vector<Introduction>& all) {
   cluster.algorithm = all[0].algorithm;
   cluster.radix = all[0].radix;
   cluster.block_size = all[0].block_size;
+  cluster.wire = all[0].wire;
   prepare(cluster);
   return cluster;
 }
@@ -98,6 +102,14 @@ std::vector<bool> gpu_direct_peers(const std::vector<Introduction>& all, const I
     peers.push_back(mine.gpu_direct != 0 && one.gpu_direct != 0 && one.host_id != mine.host_id);
   }
   return std::ranges::count(peers, true) > 0 ? peers : std::vector<bool>();
+}
+
+// It changes results, so it is said at the usual level, but only once by a process.
+void announce_narrow_wire() {
+  static std::atomic<bool> announced{false};
+  if (announced.exchange(true)) return;
+  log(LogLevel::kWarn,
+      "SENNIT_WIRE=bf16 is on: float32 sums of 1 MiB or more in host memory travel as bfloat16, and are rounded to it");
 }
 
 template <class Record>
@@ -150,6 +162,7 @@ void Group::agree() {
   run({});
   require_same_settings(all);
   Cluster cluster = cluster_of(all);
+  if (cluster.wire == Wire::kBfloat16 && rank() == 0 && size() > 1) announce_narrow_wire();
   const net::Host& host = endpoint().host();
   auto neighbours = std::ranges::count(all, host.kernel_id, &Introduction::kernel_id);
 

@@ -19,7 +19,9 @@ Held::Held(Group& group, const Call& call, uint64_t block_count, int rank, int s
       rank_(rank),
       size_(size),
       signature_(held_signature_of(call.shape, block_count_)) {
-  check_buffers(call, extents_of(call.shape, rank, size));
+  Extents extents = extents_of(call.shape, rank, size);
+  check_buffers(call, extents);
+  if (is_sum(call.shape.op) && call.shape.sum_bytes == 0) call_.shape.sum_bytes = extents.input;
   unreleased = std::max<uint64_t>((call.shape.count + block_count_ - 1) / block_count_, 1);
   if (unreleased > kMostBlocks) {
     fail(Fault::kInvalidArgument, "blocks of {} elements would cut a held all-reduce into {}; the most is {}",

@@ -47,6 +47,7 @@ void Operation::plan_anew(const Shape& wanted, const Cluster& cluster, int rank,
   type = shape.type;
   op = shape.op;
   streaming = plan.streaming;
+  coding = plan.coding;
   if (rank == 0 && log_enabled(LogLevel::kDebug)) {
     log(LogLevel::kDebug, "{} on {} ranks: {}", describe(own_signature_), cluster.size(), describe(plan));
   }

@@ -46,6 +46,7 @@ struct Cluster {
   AlgorithmChoice algorithm = AlgorithmChoice::kAuto;
   int radix = 2;
   uint64_t block_size = 0;
+  Wire wire = Wire::kExact;
   Layout layout;
 
   int size() const { return static_cast<int>(members.size()); }
@@ -75,6 +76,7 @@ struct Plan {
   uint64_t block_bytes = 0;   // what one block counts against the window
   uint64_t window_bytes = 0;  // how much of a group's traffic to keep in flight
   bool streaming = false;     // the call is large enough to store `final` steps past the cache
+  Coding coding = Coding::kPlain;
 
   // The planner's own.
   Algorithm algorithm = Algorithm::kLocal;

@@ -12,6 +12,16 @@ struct Place {
   uint64_t offset = 0;  // bytes from the start of the call's buffer, or of the block's scratch memory
 };
 
+// What messages hold.
+enum class Coding : uint8_t {
+  kPlain,
+  // The call's buffers hold float32, and messages and scratch memory bfloat16. Steps convert as they go, and all
+  // their offsets and sizes count two bytes for an element. Only scratch memory is sent.
+  kNarrowed,
+  // As kPlain, but a message of float32 goes as bfloat16 if that loses nothing. For a direct all-gather.
+  kPacked,
+};
+
 enum class Action : uint8_t {
   kSend,     // `place` to `peer`. Done when `place` may be overwritten
   kReceive,  // from `peer` into `place`, which may be written from the moment the step starts

@@ -34,6 +34,8 @@ constexpr bool reduces(Collective collective) {
          collective == Collective::kReduce;
 }
 
+constexpr bool is_sum(ReduceOp op) { return op == ReduceOp::kSum || op == ReduceOp::kAvg; }
+
 // What one rank trades with one peer in an uneven all-to-all, in elements.
 struct Exchange {
   uint64_t send_offset = 0;
@@ -55,6 +57,8 @@ struct Shape {
   int root = 0;
   uint64_t count = 0;            // elements; of one share for reduce-scatter and all-gather, unless `shares` is given
   std::vector<uint64_t> shares;  // uneven reduce-scatter and all-gather: elements per rank
+  // If the call is one part or one half of a larger sum: the bytes of that, which decide whether it may be narrowed.
+  uint64_t sum_bytes = 0;
 
   // This rank's own, so no shared decision may depend on them.
   std::vector<Exchange> exchanges;  // uneven all-to-all: one per rank. Whether it is empty is equal on all ranks

@@ -32,6 +32,10 @@ int32_t code_of(Ready ready) { return static_cast<int32_t>(ready); }
 
 bool is_in_output(Data data) { return data.place.space == Space::kOutput && data.bytes > 0; }
 
+bool is_same(Data a, Data b) {
+  return a.place.space == b.place.space && a.place.offset == b.place.offset && a.bytes == b.bytes && a.ready == b.ready;
+}
+
 }  // namespace
 
 Builder::Builder(const Cluster& cluster, const Shape& shape, const Plan& plan, int rank, uint32_t block, Schedule& into)
@@ -74,7 +78,16 @@ bool Builder::needs_scaling(Data data) const {
 
 Data Builder::scaled(Data data) { return needs_scaling(data) ? copy(data, scratch(data.bytes)) : data; }
 
-Ready Builder::send(int peer, uint32_t tag, Data data) { return add_message(Action::kSend, peer, tag, scaled(data)); }
+Data Builder::sendable(Data data) {
+  if (!narrowed() || data.place.space == Space::kScratch || data.bytes == 0) return scaled(data);
+  if (!is_same(data, last_wide_)) {
+    last_wide_ = data;
+    last_narrowed_ = copy(data, scratch(data.bytes));
+  }
+  return last_narrowed_;
+}
+
+Ready Builder::send(int peer, uint32_t tag, Data data) { return add_message(Action::kSend, peer, tag, sendable(data)); }
 
 Data Builder::receive(int peer, uint32_t tag, Data into) {
   return into.after(add_message(Action::kReceive, peer, tag, into));
@@ -104,7 +117,7 @@ Data Builder::reduce(const Target& target) {
     for (Data operand : work_.operands) add_source(operand);
     Step& step = schedule_.steps.back();
     if (target.total && shape_.op == ReduceOp::kAvg) step.divisor = size();
-    if (target.sent_on && plan_.streaming) {
+    if (target.sent_on && (plan_.streaming || narrowed())) {
       step.echoes = true;
       step.echo = result.place = scratch(result.bytes).place;
     }

@@ -41,7 +41,8 @@ inline Target partial_sum() { return {false, std::nullopt, false}; }
 inline Target total_into(Data into, bool sent_on = false) { return {true, into, sent_on}; }
 
 // Writes one rank's schedule for one block. A step waits for the Data it is given, and `final` follows from who
-// reads what. Input of a premultiplied call is scaled wherever it is used. One Builder per thread at a time.
+// reads what. Input of a premultiplied call is scaled wherever it is used. A narrowed call is built as one on
+// bfloat16, and what it sends from its buffers passes through scratch memory. One Builder per thread at a time.
 class Builder {
  public:
   Builder(const Cluster& cluster, const Shape& shape, const Plan& plan, int rank, uint32_t block, Schedule& into);
@@ -52,7 +53,7 @@ class Builder {
   int rank() const { return rank_; }
   int size() const { return cluster_.size(); }
   uint32_t block() const { return block_; }
-  uint64_t element_bytes() const { return size_of(shape_.type); }
+  uint64_t element_bytes() const { return size_of(narrowed() ? DataType::kBfloat16 : shape_.type); }
   Team everyone() const { return {size(), rank_, {}, {}}; }
   // A rank's place when all are listed host after host, and the team in that order.
   int position_of(int rank) const { return layout().hosts == 1 ? rank : layout().position_of[rank]; }
@@ -86,7 +87,9 @@ class Builder {
  private:
   struct Workspace;
 
+  bool narrowed() const { return plan_.coding == Coding::kNarrowed; }
   bool needs_scaling(Data data) const;
+  Data sendable(Data data);
   Ready add_step(Action action, Data data);
   Ready add_message(Action action, int peer, uint32_t tag, Data data);
   void add_source(Data data);
@@ -100,6 +103,8 @@ class Builder {
   Schedule& schedule_;
   Workspace& work_;
   bool keeps_empty_;
+  Data last_wide_;  // and its narrowed copy, which several sends may share
+  Data last_narrowed_;
 };
 
 }  // namespace sennit::algorithms

@@ -10,7 +10,7 @@ namespace sennit::algorithms {
 // A call, with the sizes that planning needs.
 struct Problem {
   // Throws if the shape does not fit the cluster, or its bytes do not fit 64 bits.
-  Problem(const Cluster& whole_cluster, const Shape& whole_shape);
+  Problem(const Cluster& whole_cluster, const Shape& whole_shape, bool narrow = false);
 
   // Whether a block takes a piece of every rank's share, rather than a piece of one buffer.
   bool has_shares() const;
@@ -18,6 +18,7 @@ struct Problem {
   const Cluster& cluster;
   const Shape& shape;
   int ranks;
+  bool narrowed;  // all sizes are those of the same call on bfloat16
   uint64_t element_bytes;
   uint64_t length = 0;  // the bytes to cut: of the buffer, or of the largest share
   uint64_t total = 0;   // of the buffer, or of all shares
@@ -33,6 +34,15 @@ bool cut(const Problem& problem, Plan& plan);
 
 // The nominal time of a plan that is cut, in microseconds.
 double estimate(const Problem& problem, const Plan& plan);
+
+// What SENNIT_WIRE lets a call that is not narrowed yet become.
+Coding coding_allowed(const Problem& problem);
+
+// Whether this group's narrowed sums must all be formed in rank order.
+bool narrows_in_rank_order(const Cluster& cluster);
+
+// Whether a narrowed sum would leave the error bound of docs/wire.md.
+bool rounds_too_often(const Problem& problem, const Plan& plan);
 
 // Whether every sum is formed in one pass over all ranks, in their order.
 constexpr bool keeps_rank_order(Algorithm algorithm) { return algorithm <= Algorithm::kSplit; }

@@ -33,12 +33,6 @@ struct Needs {
 // A radix level receives its group's pieces at most twice from each other group, and the levels shrink by half or more.
 constexpr uint64_t kRadixScratchPerPiece = 4;
 
-uint64_t levels_of(uint64_t members, uint64_t radix) {
-  uint64_t levels = 0;
-  for (; members > 1; members = divide_up(members, radix)) ++levels;
-  return levels;
-}
-
 Needs needs_of(const Problem& problem, const Plan& plan) {
   const Layout& layout = problem.cluster.layout;
   const Shape& shape = problem.shape;
@@ -47,17 +41,19 @@ Needs needs_of(const Problem& problem, const Plan& plan) {
   // Whether an all-to-all is in place is each rank's own affair, so all cut as if it were.
   if (shape.collective == Collective::kAllToAll) return {1, ranks};
   if (!reduces(shape.collective) && plan.algorithm != Algorithm::kRadix) return {};
-  uint64_t scaled = shape.premultiplied ? plan.owners : 0;
+  uint64_t scaled = shape.premultiplied || problem.narrowed ? plan.owners : 0;
+  // An all-gather that passes on what it has received narrows that again.
+  uint64_t relayed = problem.narrowed ? 2 : 0;
   switch (plan.algorithm) {
     case Algorithm::kOneShot:
     case Algorithm::kExchange: return {1, radix * levels_of(ranks, radix) + scaled};
     case Algorithm::kRadix:
-      return {divide_up(ranks, radix), (reduces(shape.collective) ? kRadixScratchPerPiece + 1 : 1) * ranks};
-    case Algorithm::kRing: return {1, 2 * ranks + scaled};
-    case Algorithm::kTree: return {1, radix + 1 + scaled};
-    case Algorithm::kTwoLevel: return {1, layout.most_per_host + kRadixScratchPerPiece + scaled};
+      return {divide_up(ranks, radix), (reduces(shape.collective) ? kRadixScratchPerPiece + 1 + relayed : 1) * ranks};
+    case Algorithm::kRing: return {1, (2 + relayed) * ranks + scaled};
+    case Algorithm::kTree: return {1, radix + 1 + scaled + relayed};
+    case Algorithm::kTwoLevel: return {1, layout.most_per_host + kRadixScratchPerPiece + scaled + 2 * relayed};
     case Algorithm::kTwoLevelExchange:
-      return {1, layout.most_per_host + radix * levels_of(layout.hosts, radix) + scaled};
+      return {1, layout.most_per_host + radix * levels_of(layout.hosts, radix) + scaled + relayed};
     default: return {1, ranks + scaled};
   }
 }
@@ -92,8 +88,12 @@ uint64_t window_of(const Problem& problem, const Plan& plan) {
 
 }  // namespace
 
-Problem::Problem(const Cluster& whole_cluster, const Shape& whole_shape)
-    : cluster(whole_cluster), shape(whole_shape), ranks(cluster.size()), element_bytes(size_of(shape.type)) {
+Problem::Problem(const Cluster& whole_cluster, const Shape& whole_shape, bool narrow)
+    : cluster(whole_cluster),
+      shape(whole_shape),
+      ranks(cluster.size()),
+      narrowed(narrow),
+      element_bytes(size_of(narrow ? DataType::kBfloat16 : shape.type)) {
   check_one_per_rank(*this, shape.shares.size(), "shares");
   check_one_per_rank(*this, shape.exchanges.size(), "exchanges");
   auto add = [&](uint64_t count, uint64_t times) {
@@ -113,6 +113,7 @@ bool Problem::has_shares() const {
 }
 
 bool cut(const Problem& problem, Plan& plan) {
+  plan.coding = problem.narrowed ? Coding::kNarrowed : Coding::kPlain;
   plan.block_bytes = kCacheLine;
   if (!problem.empty) {
     uint64_t piece = largest_piece(problem, plan);

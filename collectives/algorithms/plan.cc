@@ -32,7 +32,8 @@ double handicap(const Problem& problem, const Plan& plan) {
   int peers = keeps_rank_order(plan.algorithm) ? problem.ranks : plan.radix;
   if (peers > kManyPeers) return kManyPeersHandicap;
   if (plan.empty || keeps_rank_order(plan.algorithm)) return 1;
-  return reduces(problem.shape.collective) && is_small_float(problem.shape.type) ? kSmallFloatHandicap : kRelayHandicap;
+  bool rounds = problem.narrowed || (reduces(problem.shape.collective) && is_small_float(problem.shape.type));
+  return rounds ? kSmallFloatHandicap : kRelayHandicap;
 }
 
 // The cheapest of the plans offered; of equals, the first.
@@ -44,7 +45,7 @@ struct Contest {
 
   void consider(Plan plan) {
     if (rank_order && !plan.empty && !keeps_rank_order(plan.algorithm)) return;
-    if (!cut(problem, plan) || is_lopsided(problem, plan)) return;
+    if (rounds_too_often(problem, plan) || !cut(problem, plan) || is_lopsided(problem, plan)) return;
     double cost = estimate(problem, plan) * handicap(problem, plan);
     if (best && cost >= best_cost) return;
     best = plan;
@@ -56,6 +57,26 @@ std::optional<Plan> cheapest(const Problem& problem, AlgorithmChoice choice, boo
   Contest contest{problem, rank_order, std::nullopt};
   list_candidates(problem, choice, [&contest](Plan plan) { contest.consider(plan); });
   return contest.best;
+}
+
+Plan choose(const Problem& problem, bool rank_order) {
+  std::optional<Plan> plan = cheapest(problem, problem.cluster.algorithm, rank_order);
+  if (!plan) plan = cheapest(problem, AlgorithmChoice::kAuto, rank_order);
+  if (!plan) {
+    fail(Fault::kInvalidArgument,
+         "this {} of {} bytes needs more than 2^32 blocks; raise SENNIT_BLOCK_SIZE, or divide it into several calls",
+         name_of(problem.shape.collective), problem.total);
+  }
+  return *plan;
+}
+
+// A long ring rounds too often to be narrowed. Where it sends less than any plan that may be, the call stays exact.
+Plan choose_narrowed(const Problem& exact, bool rank_order) {
+  Problem narrowed(exact.cluster, exact.shape, true);
+  if (rank_order || narrows_in_rank_order(exact.cluster)) return choose(narrowed, true);
+  Plan plan = choose(narrowed, false);
+  Plan plain = choose(exact, false);
+  return estimate(exact, plain) < estimate(narrowed, plan) ? plain : plan;
 }
 
 // The algorithm stays that of host memory, and so do the cuts where they could change the order of addition.
@@ -75,15 +96,12 @@ Plan plan_call(const Cluster& cluster, const Shape& shape, bool rank_order) {
   if (reduces(shape.collective) && (cluster.deterministic || algorithms::average_needs_one_pass(shape))) {
     rank_order = true;
   }
-  std::optional<Plan> plan = algorithms::cheapest(problem, cluster.algorithm, rank_order);
-  if (!plan) plan = algorithms::cheapest(problem, AlgorithmChoice::kAuto, rank_order);
-  if (!plan) {
-    fail(Fault::kInvalidArgument,
-         "this {} of {} bytes needs more than 2^32 blocks; raise SENNIT_BLOCK_SIZE, or divide it into several calls",
-         name_of(shape.collective), problem.total);
-  }
-  if (shape.on_device) algorithms::adapt_to_device(problem, *plan);
-  return *plan;
+  Coding coding = algorithms::coding_allowed(problem);
+  if (coding == Coding::kNarrowed) return algorithms::choose_narrowed(problem, rank_order);
+  Plan plan = algorithms::choose(problem, rank_order || coding == Coding::kPacked);
+  plan.coding = coding;
+  if (shape.on_device) algorithms::adapt_to_device(problem, plan);
+  return plan;
 }
 
 Plan plan_pair(const Shape& shape) {
@@ -106,6 +124,8 @@ std::string describe(const Plan& plan) {
   if (plan.radix > 0 && plan.algorithm != Algorithm::kOneShot) line += text(":{}", plan.radix);
   if (plan.empty) return line + ", no data";
   if (plan.owners > 1) line += text(" over {} owners", plan.owners);
+  if (plan.coding != Coding::kPlain)
+    line += plan.coding == Coding::kNarrowed ? ", as bfloat16" : ", as bfloat16 where exact";
   return line + text(", {} block{} of {} bytes", plan.blocks, plan.blocks == 1 ? "" : "s", plan.stride);
 }
 

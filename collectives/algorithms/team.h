@@ -16,6 +16,12 @@ constexpr Integer divide_up(Integer value, Integer divisor) {
 
 constexpr uint64_t round_up(uint64_t value, uint64_t unit) { return divide_up(value, unit) * unit; }
 
+constexpr uint64_t levels_of(uint64_t members, uint64_t radix) {
+  uint64_t levels = 0;
+  for (; members > 1; members = divide_up(members, radix)) ++levels;
+  return levels;
+}
+
 // Pieces are cut at cache lines once that leaves them nearly equal, and at elements below that.
 constexpr uint64_t cutting_unit(uint64_t piece_bytes, uint64_t element_bytes) {
   return piece_bytes >= 16 * kCacheLine ? kCacheLine : element_bytes;

@@ -148,6 +148,7 @@ void expect_refused_start(const Variables& of_rank_1, sennit_status expected, Wo
 TEST(Start, SettingsThatMustBeEqual) {
   expect_refused_start({{"SENNIT_ALGORITHM", "ring"}}, SENNIT_MISMATCH, {"SENNIT_ALGORITHM", "ring", "auto", "rank 1"});
   expect_refused_start({{"SENNIT_DETERMINISTIC", "1"}}, SENNIT_MISMATCH, {"SENNIT_DETERMINISTIC", "rank 1"});
+  expect_refused_start({{"SENNIT_WIRE", "bf16"}}, SENNIT_MISMATCH, {"SENNIT_WIRE", "exact", "bf16 on rank 1"});
   expect_refused_start({{"SENNIT_BLOCK_SIZE", "1000"}}, SENNIT_MISMATCH, {"SENNIT_BLOCK_SIZE", "1000", "rank 1"});
   run_job({.settings = {{"SENNIT_ALGORITHM", "radix:3"}},
            .settings_of_rank = {{1, {{"SENNIT_ALGORITHM", "radix:4"}}}},

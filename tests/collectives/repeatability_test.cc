@@ -96,7 +96,7 @@ TEST_P(Repeatability, HeldAndBlockSumsAddInRankOrderUnderAnyAlgorithm) {
     }
     std::vector<float> values = rough_floats(me.rank, kCount);
     sennit_request* request = nullptr;
-    must(sennit_internal_sum_in_rank_order(me.group, values.data(), kCount, SENNIT_FLOAT32, -1, &request));
+    must(sennit_internal_sum_in_rank_order(me.group, values.data(), kCount, SENNIT_FLOAT32, 0, -1, nullptr, &request));
     must(sennit_wait(request));
     EXPECT_TRUE(values == expected);
   });

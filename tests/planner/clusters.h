@@ -31,9 +31,9 @@ inline Shape shape_of(Collective collective, uint64_t count, DataType type = Dat
 }
 
 // Every plan that the cost model or a radix setting of 2 to 5 could choose.
-inline std::vector<Plan> all_plans(Cluster cluster, const Shape& shape) {
+inline std::vector<Plan> all_plans(Cluster cluster, const Shape& shape, bool narrowed = false) {
   std::vector<Plan> plans;
-  algorithms::Problem problem(cluster, shape);
+  algorithms::Problem problem(cluster, shape, narrowed);
   auto keep = [&](Plan plan) {
     for (const Plan& kept : plans) {
       if (kept.algorithm == plan.algorithm && kept.radix == plan.radix && kept.owners == plan.owners) return;

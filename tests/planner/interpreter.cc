@@ -222,27 +222,31 @@ void check_sum(const Expression& sum, const Shape& shape, int ranks, bool rank_o
   require(sum.divisor == static_cast<uint32_t>(shape.op == ReduceOp::kAvg ? ranks : 1), "a sum is divided wrongly");
 }
 
-void check_sums(const CallModel& call, const Machine& machine, int rank, bool rank_order) {
+int check_sums(const CallModel& call, const Machine& machine, int rank, bool rank_order) {
   const Shape& shape = call.ranks[rank].shape;
   uint64_t start = shape.collective == Collective::kReduceScatter ? share_start(shape, rank) : 0;
   int checked = kUnset;
+  int roundings = 0;
   for (uint64_t i = 0; i < call.ranks[rank].output.count; ++i) {
     Value value = machine.output(rank, i);
     require(value.expression != kUnset && value.position == start + i, "element {} of rank {} is wrong", i, rank);
     require(shape.collective != Collective::kAllReduce || value == machine.output(0, i), "ranks differ in their bits");
     if (value.expression != checked) check_sum(machine.expressions()[value.expression], shape, call.size(), rank_order);
     checked = value.expression;
+    roundings = std::max(roundings, machine.expressions()[checked].roundings);
   }
+  return roundings;
 }
 
 }  // namespace
 
-void check_results(const CallModel& call, uint32_t window, bool rank_order, std::mt19937& random) {
+int check_results(const CallModel& call, uint32_t window, bool rank_order, std::mt19937& random) {
   Machine machine(call, window);
   machine.run(random);
+  int roundings = 0;
   for (int rank = 0; rank < call.size(); ++rank) {
     if (reduces(call.ranks[rank].shape.collective)) {
-      check_sums(call, machine, rank, rank_order);
+      roundings = std::max(roundings, check_sums(call, machine, rank, rank_order));
       continue;
     }
     std::vector<Value> expected = moved_output(call, rank);
@@ -250,6 +254,7 @@ void check_results(const CallModel& call, uint32_t window, bool rank_order, std:
       require(machine.output(rank, i) == expected[i], "element {} of rank {} is wrong", i, rank);
     }
   }
+  return roundings;
 }
 
 }  // namespace sennit::test

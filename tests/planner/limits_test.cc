@@ -41,6 +41,8 @@ TEST(Limits, ScratchAndMessagesAreBoundedForEveryPlan) {
         shape.premultiplied = reduces(collective);
         shape.in_place = true;
         for (const Plan& plan : all_plans(cluster, shape)) expect_bounded(cluster, shape, plan);
+        if (!std::exchange(shape.premultiplied, false)) continue;
+        for (const Plan& plan : all_plans(cluster, shape, true)) expect_bounded(cluster, shape, plan);
       }
     }
   }

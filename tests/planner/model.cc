@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <span>
 #include <tuple>
 
 namespace sennit::test {
@@ -64,6 +65,19 @@ void check_single_reader(const Schedule& schedule, const Step& receive) {
   require(uses == 1, "an operand is used {} times", uses);
 }
 
+// What the executor takes for granted about where float32 and bfloat16 lie.
+void check_narrowed(const Schedule& schedule) {
+  for (const Step& step : schedule.steps) {
+    if (step.bytes == 0) continue;
+    auto sources = std::span(schedule.sources).subspan(step.first_source, step.sources);
+    auto wide = std::ranges::count_if(sources, [](Place source) { return source.space != Space::kScratch; });
+    bool in_scratch = step.place.space == Space::kScratch;
+    require(step.action != Action::kSend || in_scratch, "float32 is sent");
+    require(step.action != Action::kReduce || (wide <= 1 && !(in_scratch && step.echoes)), "no kernel does this sum");
+    require(step.action < Action::kScale || (wide == 1 && in_scratch), "a copy does not narrow");
+  }
+}
+
 }  // namespace
 
 uint64_t share_of(const Shape& shape, int rank) { return shape.shares.empty() ? shape.count : shape.shares[rank]; }
@@ -76,7 +90,7 @@ uint64_t share_start(const Shape& shape, int rank) {
 
 Cells RankModel::locate(uint32_t block, Place place, uint64_t bytes) const {
   if (bytes == 0) return {};
-  uint64_t element = size_of(shape.type);
+  uint64_t element = element_bytes();
   Cells buffer = scratch[block];
   if (place.space != Space::kScratch) buffer = place.space == Space::kInput ? input : output;
   require(place.offset % element == 0 && bytes % element == 0, "a step cuts an element");
@@ -98,7 +112,8 @@ std::vector<Cells> RankModel::writes(uint32_t block, const Step& step) const {
   if (step.action == Action::kSend) return {};
   require(step.place.space != Space::kInput, "a step writes to the input");
   if (!step.echoes) return {locate(block, step.place, step.bytes)};
-  require(step.echo.space == Space::kScratch && plan.streaming, "an echo is misplaced or needless");
+  require(step.echo.space == Space::kScratch && (plan.streaming || plan.coding == Coding::kNarrowed),
+          "an echo is misplaced or needless");
   return {locate(block, step.place, step.bytes), locate(block, step.echo, step.bytes)};
 }
 
@@ -113,7 +128,8 @@ CallModel::CallModel(const Cluster& cluster, const std::vector<Shape>& shapes, c
     uint64_t next = std::max(model.input.end(), model.output.end());
     for (uint32_t block = 0; block < model.plan.blocks; ++block) {
       build_schedule(cluster, model.shape, model.plan, rank, block, model.blocks[block]);
-      model.scratch.push_back({next, model.blocks[block].scratch_bytes / size_of(model.shape.type)});
+      if (model.plan.coding == Coding::kNarrowed) check_narrowed(model.blocks[block]);
+      model.scratch.push_back({next, model.blocks[block].scratch_bytes / model.element_bytes()});
       next = model.scratch.back().end();
     }
   }

@@ -38,6 +38,8 @@ struct RankModel {
   Cells output;
   std::vector<Cells> scratch;  // by block
 
+  // As steps count it.
+  uint64_t element_bytes() const { return plan.coding == Coding::kNarrowed ? 2 : size_of(shape.type); }
   // Requires whole elements within their buffer.
   Cells locate(uint32_t block, Place place, uint64_t bytes) const;
   std::vector<Cells> reads(uint32_t block, const Step& step) const;
@@ -67,7 +69,7 @@ void check_form(const Schedule& schedule, int rank, int ranks);
 void check_ordering(const CallModel& call);
 
 // Runs the call on symbols in a random order, with `window` blocks open per rank and with sends that wait for their
-// receives, and checks the outputs.
-void check_results(const CallModel& call, uint32_t window, bool rank_order, std::mt19937& random);
+// receives, and checks the outputs. Returns the most reductions that any term of a sum went through.
+int check_results(const CallModel& call, uint32_t window, bool rank_order, std::mt19937& random);
 
 }  // namespace sennit::test

@@ -49,12 +49,12 @@ class Schedules : public testing::Test {
       if (style == 0) return rank * hosts / ranks;
       return style == 1 ? rank % hosts : static_cast<int>(random_() % hosts);
     });
-    cluster.block_size = random_() % 4 == 0 ? 0 : 64;
+    cluster.block_size = random_() % 4 == 0 ? 0 : 64 >> (narrowed_ ? 1 : 0);
     return cluster;
   }
 
   Shape random_shape(Collective collective, int ranks, uint64_t count) {
-    Shape shape = shape_of(collective, count, coin() ? DataType::kFloat64 : DataType::kFloat32);
+    Shape shape = shape_of(collective, count, !narrowed_ && coin() ? DataType::kFloat64 : DataType::kFloat32);
     if (reduces(collective)) {
       shape.op = coin() ? ReduceOp::kAvg : ReduceOp::kSum;
       shape.premultiplied = shape.op == ReduceOp::kSum && coin();
@@ -85,9 +85,10 @@ class Schedules : public testing::Test {
 
   void prove_all_plans(Collective collective, int ranks, uint64_t count) {
     constexpr uint32_t kMostBlocks = 8;
+    if (narrowed_ && ranks == 1) return;
     Cluster cluster = random_cluster(ranks);
     Shape shape = random_shape(collective, ranks, count);
-    for (const Plan& plan : all_plans(cluster, shape)) {
+    for (const Plan& plan : all_plans(cluster, shape, narrowed_)) {
       if (plan.blocks <= kMostBlocks && !HasFailure()) prove(cluster, shape, plan);
     }
   }
@@ -136,6 +137,7 @@ class Schedules : public testing::Test {
   }
 
   std::mt19937 random_{1};
+  bool narrowed_ = false;
   std::set<Algorithm> single_;
   std::set<Algorithm> pipelined_;
 };
@@ -159,6 +161,18 @@ TEST_F(Schedules, Reduce) { prove_collective(Collective::kReduce, {kDirect, kSpl
 TEST_F(Schedules, Gather) { prove_collective(Collective::kGather, {kDirect}); }
 TEST_F(Schedules, Scatter) { prove_collective(Collective::kScatter, {kDirect}); }
 TEST_F(Schedules, AllToAll) { prove_collective(Collective::kAllToAll, {kDirect}); }
+
+class NarrowedSchedules : public Schedules {
+ protected:
+  NarrowedSchedules() { narrowed_ = true; }
+};
+
+TEST_F(NarrowedSchedules, AllReduce) {
+  prove_collective(Collective::kAllReduce,
+                   {kOneShot, kDirect, kExchange, kRadix, kRing, kTree, kTwoLevel, kTwoLevelExchange});
+}
+TEST_F(NarrowedSchedules, ReduceScatter) { prove_collective(Collective::kReduceScatter, {kDirect, kRadix, kRing}); }
+TEST_F(NarrowedSchedules, Reduce) { prove_collective(Collective::kReduce, {kDirect, kSplit, kTree}); }
 
 TEST_F(Schedules, Barrier) {
   for (int ranks = 1; ranks <= 40; ++ranks) prove_all_plans(Collective::kBarrier, ranks, 0);

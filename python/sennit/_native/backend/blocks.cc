@@ -18,18 +18,18 @@ Elements elements_of_block(Call& call, const at::Tensor& block) {
 
 }  // namespace
 
-c10::intrusive_ptr<Work> start_sum(Membership& membership, const at::Tensor& block, int priority) {
+c10::intrusive_ptr<Work> start_sum(Membership& membership, const at::Tensor& block, int priority, uint64_t sum_bytes) {
   Call call(membership, "sennit:sum", c10d::OpType::ALLREDUCE, Role::kBlock);
   Elements elements = elements_of_block(call, block);
   void* data = call.update(block, elements.carrier);
   if (membership.in_order()) priority = 0;
   call.add([=, count = elements.count_of(block)](sennit_group* group, sennit_request** request) {
-    return sennit_internal_sum_in_rank_order(group, data, count, elements.type, priority, request);
+    return sennit_internal_sum_in_rank_order(group, data, count, elements.type, sum_bytes, priority, nullptr, request);
   });
   return call.start({block});
 }
 
-HeldSum::HeldSum(std::shared_ptr<Membership> membership, at::Tensor block, int priority)
+HeldSum::HeldSum(std::shared_ptr<Membership> membership, at::Tensor block, int priority, uint64_t sum_bytes)
     : membership_(std::move(membership)), block_(std::move(block)) {
   Call call(*membership_, "sennit:hold", c10d::OpType::_REDUCE_SCATTER_BASE, Role::kBlock);
   Elements elements = elements_of_block(call, block_);
@@ -38,8 +38,8 @@ HeldSum::HeldSum(std::shared_ptr<Membership> membership, at::Tensor block, int p
   if (membership_->in_order()) priority = 0;
   call.add([&](sennit_group* group, sennit_request** request) {
     sennit_held* held = nullptr;
-    sennit_status status = sennit_all_reduce_held(group, data, data, block_.numel(), elements.type, SENNIT_SUM, 0,
-                                                  priority, &held, request);
+    sennit_status status = sennit_internal_sum_in_rank_order(group, data, block_.numel(), elements.type, sum_bytes,
+                                                             priority, &held, request);
     held_ = held;
     return status == SENNIT_OK ? sennit_held_part(held, 0, &part_.first, &part_.second) : status;
   });

@@ -30,16 +30,16 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
       .def("perform_nocolor_split", [](const Backend&, const py::object&) {})
       .def(
           "hold",
-          [](const Backend& backend, const at::Tensor& tensor, int priority) {
-            return std::make_unique<HeldSum>(backend.membership(), tensor, priority);
+          [](const Backend& backend, const at::Tensor& tensor, int priority, uint64_t sum_bytes) {
+            return std::make_unique<HeldSum>(backend.membership(), tensor, priority, sum_bytes);
           },
-          py::arg("tensor"), py::arg("priority"))
+          py::arg("tensor"), py::arg("priority"), py::arg("sum_bytes") = 0)
       .def(
           "sum",
-          [](const Backend& backend, const at::Tensor& tensor, int priority) -> Started {
-            return start_sum(*backend.membership(), tensor, priority);
+          [](const Backend& backend, const at::Tensor& tensor, int priority, uint64_t sum_bytes) -> Started {
+            return start_sum(*backend.membership(), tensor, priority, sum_bytes);
           },
-          py::arg("tensor"), py::arg("priority"));
+          py::arg("tensor"), py::arg("priority"), py::arg("sum_bytes") = 0);
 
   module.def("create", [](const c10::intrusive_ptr<c10d::Store>& store, int rank, int size, milliseconds timeout,
                           const std::string& gloo_interfaces, bool in_order) {
