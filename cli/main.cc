@@ -101,6 +101,8 @@ CLI::App* add_predict(CLI::App& program, PredictOptions& options) {
   add_parsed(*predict, "--latency", options.latency, parse_latency,
              "From one rank to another; by default as the profile measured it between hosts, or 50us")
       ->type_name("TIME");
+  add_parsed(*predict, "--wire", options.wire, parse_wire, "sennit's SENNIT_WIRE, exact or bf16; by default exact")
+      ->type_name("WIRE");
   predict->add_option("--plot", options.plot, "Draw the prediction there too")
       ->type_name("FILE.svg")
       ->check([](const std::string& file) {

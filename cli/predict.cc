@@ -13,6 +13,7 @@ void choose_network(const PredictOptions& options, Forecast& forecast) {
   const std::optional<training::Measurement>& measured = forecast.file.profile.link;
   training::Network& network = forecast.network;
   if (measured) network = training::network_behind(*measured);
+  network.wire = options.wire;
   forecast.bandwidth_origin = forecast.latency_origin = Origin::kProfile;
   if (options.bandwidth) {
     network.bandwidth = *options.bandwidth;

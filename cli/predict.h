@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/wire.h"
 #include "collectives/training/problem.h"
 
 namespace sennit::cli {
@@ -13,6 +14,7 @@ struct PredictOptions {
   std::vector<int> ranks = {2, 4, 8, 16, 32, 64};
   std::optional<double> bandwidth;  // in bits per second
   std::optional<training::Time> latency;
+  Wire wire = Wire::kExact;
   std::string plot;
   bool json = false;
 };

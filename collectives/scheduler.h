@@ -2,6 +2,7 @@
 
 #include "base/recycler.h"
 #include "collectives/operation.h"
+#include "collectives/throttle.h"
 
 namespace sennit {
 
@@ -73,6 +74,7 @@ class Scheduler {
   List<Operation, ByUrgency> hungry_;      // independent ones that may have room for a block
   Recycler<Block> blocks_{64};
   std::unique_ptr<DeviceScheduler> device_;
+  Throttle throttle_;
   bool filling_ = false;
 };
 

@@ -75,6 +75,10 @@ void Benchmark::fit_to_via() {
   if (!traits(options_.collective).checked_in_place && !via_->exchanges_in_place()) {
     options_.notices.emplace_back("this exchange cannot run in place here, so the in-place columns use two buffers");
   }
+  if (wire_is_narrow() && traits(options_.collective).reduces) {
+    if (via_->may_narrow()) bound_ = WireBound(job_, options_.via != ViaKind::kNccl);
+    options_.notices.push_back(bound_.describe());
+  }
   if (via_->has_float8()) return;
   if (std::erase_if(options_.types, [](DataType type) { return type >= DataType::kFloat8E4M3; }) == 0) return;
   constexpr const char* kNeed = "f8e4m3 and f8e5m2 need NCCL 2.24 and compute capability 9.0";
@@ -140,7 +144,7 @@ Exit Benchmark::measure() {
   Team threads(job_.world(), options_.threads);
   sweeps_.resize(options_.threads);
   job_.in_parallel(options_.threads, [&](int thread) {
-    sweeps_[thread] = std::make_unique<Sweep>(options_, job_, *via_, threads, thread, *report_);
+    sweeps_[thread] = std::make_unique<Sweep>(options_, job_, *via_, bound_, threads, thread, *report_);
   });
   int64_t buffers = memory.end_stage();
   Team(job_.world(), 1).barrier(0);

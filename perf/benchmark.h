@@ -35,6 +35,7 @@ class Benchmark {
   Options options_;
   Job& job_;
   std::unique_ptr<Via> via_;
+  WireBound bound_;
   std::unique_ptr<Report> report_;
   std::vector<std::unique_ptr<Sweep>> sweeps_;  // here, so that a failure ends the process without freeing them
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <span>
 
@@ -70,17 +71,33 @@ uint64_t count_differences(std::span<const std::byte> found, const std::byte* ex
   return wrong;
 }
 
+uint64_t count_beyond(std::span<const std::byte> found, const std::byte* expected, std::span<const double> allowances) {
+  uint64_t wrong = 0;
+  for (size_t index = 0; index < found.size() / sizeof(float); ++index) {
+    float left = 0;
+    float right = 0;
+    std::memcpy(&left, &found[index * sizeof(float)], sizeof(float));
+    std::memcpy(&right, expected + index * sizeof(float), sizeof(float));
+    bool within = std::abs(left - right) <= allowances[index % Pattern::kPeriod];  // false for a NaN
+    if (!within) ++wrong;
+  }
+  return wrong;
+}
+
 }  // namespace
 
 void Checker::generate(const Stretch& stretch, DataType type, const Pattern& pattern) {
   size_t size = size_of(type);
   uint64_t period = Pattern::kPeriod * size;
   expected_.assign(std::min(stretch.count * size, kPieceBytes / period * period), std::byte{0});
+  allowances_.clear();
   if (stretch.source == Stretch::kZero) return;
+  bool rounded = stretch.source == Stretch::kReduced && pattern.is_rounded();
   for (uint64_t index = 0; index < std::min(stretch.count, Pattern::kPeriod); ++index) {
     uint64_t bits = stretch.source == Stretch::kReduced ? pattern.reduced(stretch.first + index)
                                                         : pattern.input(stretch.source, stretch.first + index);
     std::memcpy(&expected_[index * size], &bits, size);
+    if (rounded) allowances_.push_back(pattern.allowance(stretch.first + index));
   }
   for (uint64_t offset = period; offset < expected_.size(); offset += period) {
     std::memcpy(&expected_[offset], expected_.data(), std::min(period, expected_.size() - offset));
@@ -108,7 +125,8 @@ uint64_t Checker::count_wrong(int slot, const Call& call, const Pattern& pattern
     for (uint64_t offset = 0; offset < bytes; offset += expected_.size()) {
       found_.resize(std::min(expected_.size(), bytes - offset));
       lane_.read(slot, call.output + stretch.offset * size + offset, found_);
-      wrong += count_differences(found_, expected_.data(), size, tolerance);
+      wrong += allowances_.empty() ? count_differences(found_, expected_.data(), size, tolerance)
+                                   : count_beyond(found_, expected_.data(), allowances_);
     }
   }
   return wrong;

@@ -37,6 +37,7 @@ class Checker {
 
   Lane& lane_;
   std::vector<std::byte> expected_;
+  std::vector<double> allowances_;  // of a rounded result, for one period
   std::vector<std::byte> found_;
 };
 

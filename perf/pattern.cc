@@ -63,12 +63,13 @@ uint64_t encode(DataType type, double value) {
   return encode_small_float(format_of(type), value);
 }
 
-Pattern::Pattern(const Call& call, uint64_t seed)
+Pattern::Pattern(const Call& call, uint64_t seed, double error)
     : type_(call.type),
       op_(traits(call.collective).reduces ? call.op : Op::kSum),
       reduces_(traits(call.collective).reduces),
       ranks_(call.ranks),
       seed_(mix(seed)),
+      error_(error),
       exact_limit_(exact_limit(call.type)) {}
 
 uint64_t Pattern::random(int rank, uint64_t index) const {
@@ -85,6 +86,12 @@ bool Pattern::any_bits_do() const { return !reduces_ || (!is_float(type_) && op_
 
 double Pattern::summand(int rank, uint64_t index) const {
   uint64_t bits = random(rank, index);
+  // So few terms, of so similar a size, that the error allowed cannot hide the loss of one.
+  if (is_rounded()) {
+    constexpr int kMostTerms = 8;
+    constexpr uint64_t kOne = uint64_t{1} << 23;
+    return turn(rank, index) < kMostTerms ? sign_from(bits) * static_cast<double>(kOne + bits % kOne) / kOne : 0;
+  }
   // NCCL averages floats by scaling each input with a rounded 1/n. Two powers of two of one sign stay within tolerance.
   if (op_ == Op::kAvg && is_float(type_) && !std::has_single_bit(static_cast<unsigned>(ranks_))) {
     return turn(rank, index) < 2 ? sign_from(random(ranks_, index)) * (1 << bits % 3) : 0;
@@ -128,6 +135,14 @@ double Pattern::reduced_value(uint64_t index) const {
     }
   }
   return op_ == Op::kAvg ? result / ranks_ : result;
+}
+
+double Pattern::allowance(uint64_t index) const {
+  double magnitudes = 0;
+  for (int rank = 0; rank < ranks_; ++rank) {
+    magnitudes += std::abs(value(rank, index)) * (op_ == Op::kMulSum ? mulsum_factor(rank) : 1);
+  }
+  return error_ * magnitudes / (op_ == Op::kAvg ? ranks_ : 1);
 }
 
 uint64_t Pattern::reduced_bits(uint64_t index) const {

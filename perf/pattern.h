@@ -19,13 +19,18 @@ class Pattern {
   // prime, so a block that lands a whole number of blocks away still differs.
   static constexpr uint64_t kPeriod = 16381;
 
-  Pattern(const Call& call, uint64_t seed);
+  // A float32 sum with an `error`, as WireBound gives it, gets inputs that use every bit, and so must be rounded.
+  Pattern(const Call& call, uint64_t seed, double error = 0);
 
   uint64_t input(int rank, uint64_t index) const;
   uint64_t reduced(uint64_t index) const;
 
   // How far apart two results may be, in units in the last place.
   uint64_t tolerance() const { return op_ == Op::kAvg && is_float(type_) ? 2 : 0; }
+
+  bool is_rounded() const { return error_ > 0; }
+  // How far a rounded result may be from `reduced`.
+  double allowance(uint64_t index) const;
 
  private:
   uint64_t random(int rank, uint64_t index) const;
@@ -42,6 +47,7 @@ class Pattern {
   bool reduces_;
   int ranks_;
   uint64_t seed_;
+  double error_;
   uint64_t exact_limit_;  // the type holds every whole number up to this
 };
 

@@ -26,9 +26,11 @@ std::vector<int> roots_of(const Options& options, const Job& job) {
 
 }  // namespace
 
-Sweep::Sweep(const Options& options, const Job& job, Via& via, Team& threads, int thread, Report& report)
+Sweep::Sweep(const Options& options, const Job& job, Via& via, WireBound bound, Team& threads, int thread,
+             Report& report)
     : options_(options),
       job_(job),
+      bound_(bound),
       threads_(threads),
       thread_(thread),
       report_(report),
@@ -227,7 +229,7 @@ IterationTimes Sweep::gather_iterations() {
 }
 
 Pattern Sweep::fill() {
-  Pattern pattern(calls_[0], ++seed_);
+  Pattern pattern(calls_[0], ++seed_, bound_.for_call(calls_[0]));
   for (int slot = 0; slot < options_.ranks_per_thread; ++slot) checker_.prepare(slot, calls_[slot], pattern);
   return pattern;
 }

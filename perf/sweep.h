@@ -9,6 +9,7 @@
 #include "perf/report.h"
 #include "perf/team.h"
 #include "perf/via/via.h"
+#include "perf/wire.h"
 
 namespace sennit::perf {
 
@@ -22,7 +23,7 @@ class Sweep {
   };
 
   // Allocates the buffers. `threads` spans the threads of all processes.
-  Sweep(const Options& options, const Job& job, Via& via, Team& threads, int thread, Report& report);
+  Sweep(const Options& options, const Job& job, Via& via, WireBound bound, Team& threads, int thread, Report& report);
 
   Tally run();
 
@@ -55,6 +56,7 @@ class Sweep {
 
   const Options& options_;
   const Job& job_;
+  WireBound bound_;
   Team& threads_;
   int thread_;
   Report& report_;

@@ -10,6 +10,10 @@
 namespace sennit::plugin {
 namespace {
 
+// NCCL does not say of how large an all-reduce a call is a chunk. The tuner keeps those under kLeastNarrowedBytes away,
+// and no larger one has smaller chunks than this.
+constexpr size_t kLeastChunkOfLargeSum = size_t{32} << 10;
+
 device::Memory memory_of(const Operand& operand, size_t bytes) {
   if (bytes == 0) return {};
   if (operand.registration == nullptr) fail(Fault::kInvalidArgument, "a buffer came without its memory handle");
@@ -67,7 +71,9 @@ Request* Member::all_reduce(Operand input, Operand output, size_t count, DataTyp
     fail(Fault::kInvalidArgument, "{} elements of {} are more than test can report", count, name_of(type));
   }
   std::scoped_lock lock(mutex_);
-  begin_call(Collective::kAllReduce, type, op).count = count;
+  Shape& shape = begin_call(Collective::kAllReduce, type, op);
+  shape.count = count;
+  if (count * size_of(type) >= kLeastChunkOfLargeSum) shape.sum_bytes = kLeastNarrowedBytes;
   return post(input, count * size_of(type), output, count * size_of(type));
 }
 
@@ -82,6 +88,7 @@ Request* Member::reduce_scatter(Operand whole, Operand share, const Window& wind
   std::scoped_lock lock(mutex_);
   Shape& shape = begin_call(Collective::kReduceScatter, type, op);
   shares_of(window, group_->size(), size_of(type), shape.shares);
+  shape.sum_bytes = window.bytes_per_rank * group_->size();
   return post(whole, window.bytes, share, shape.shares[group_->rank()] * size_of(type));
 }
 
@@ -90,7 +97,7 @@ Shape& Member::begin_call(Collective collective, DataType type, ReduceOp op) {
   shape.collective = collective;
   shape.type = type;
   shape.op = op;
-  shape.count = 0;
+  shape.count = shape.sum_bytes = 0;
   shape.shares.clear();
   return shape;
 }

@@ -54,6 +54,22 @@ std::string describe_speeds(const std::vector<Device>& devices) {
   return text("{} x {}{} Mb/s", devices.size(), slowest->speed_mbps, range);
 }
 
+// CollNet says that the 16-bit wire is on when it connects. These are the ways in which it does less, or more.
+void remark_on_narrow_wire(const Offer& offer, bool enabled) {
+  std::string_view tuner = value_of(nccl_variable, "NCCL_TUNER_PLUGIN");
+  if (!offer.collnet || offer.reduces_on_gpu()) {
+    log(LogLevel::kWarn,
+        "SENNIT_WIRE=bf16 changes nothing for NCCL, since it needs a CollNet that reduces on the CPU; set "
+        "SENNIT_COLLNET=on and SENNIT_COLLNET_REDUCE=cpu");
+  } else if (!enabled) {
+    log(LogLevel::kInfo, "SENNIT_WIRE=bf16 changes nothing for NCCL while CollNet is off; set NCCL_COLLNET_ENABLE=1");
+  } else if (!value_of(nccl_variable, "NCCL_ALGO").empty() || (!tuner.empty() && !names_sennit(tuner))) {
+    log(LogLevel::kWarn,
+        "SENNIT_WIRE=bf16 may round all-reduces under 1 MiB too, since NCCL_ALGO or NCCL_TUNER_PLUGIN can send them to "
+        "CollNet; unset these");
+  }
+}
+
 }  // namespace
 
 std::shared_ptr<Runtime> Runtime::start() {
@@ -130,6 +146,7 @@ void Runtime::announce(int net_version) {
       describe_transports(settings_.transport, host_), describe_speeds(devices_),
       offer_.gpu_direct ? " with GPUDirect" : "", collnet);
   if (!offer_.reason.empty()) log_line(offer_.contradicts(enabled) ? LogLevel::kWarn : LogLevel::kInfo, offer_.reason);
+  if (settings_.wire == Wire::kBfloat16) remark_on_narrow_wire(offer_, enabled);
 }
 
 void Runtime::add_traffic_class(uint64_t communicator, int traffic_class) {

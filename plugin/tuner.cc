@@ -67,6 +67,12 @@ void CostTable::avoid(int algorithm, int protocol) {
   set(algorithm, protocol, kAvoided * static_cast<float>(1 + algorithm * protocols_ + protocol));
 }
 
+// NCCL 2.28 chooses nothing that costs an hour, 3.6e9, or more.
+void CostTable::keep_as_last_resort(int algorithm, int protocol) {
+  constexpr float kLastResort = 1e8F;
+  set(algorithm, protocol, kLastResort * static_cast<float>(1 + algorithm * protocols_ + protocol));
+}
+
 void CostTable::set(int algorithm, int protocol, float cost) {
   if (available(algorithm, protocol)) cells_[algorithm * protocols_ + protocol] = cost;
 }
@@ -74,9 +80,15 @@ void CostTable::set(int algorithm, int protocol, float cost) {
 Tuner::Tuner(size_t nodes, const Lookup& lookup)
     : may_be_the_net_(may_be_the_net(lookup)),
       is_the_net_(demands_sennit(lookup)),
-      steers_(nodes > 1 && may_be_the_net_ && !user_chooses(lookup)) {}
+      steers_(nodes > 1 && may_be_the_net_ && !user_chooses(lookup)),
+      narrows_(nodes > 1 && may_be_the_net_ && parse_wire_setting(lookup) == Wire::kBfloat16) {}
+
+bool Tuner::must_stay_exact(Function function, size_t bytes) const {
+  return narrows_ && function == Function::kAllReduce && bytes < kLeastNarrowedBytes;
+}
 
 bool Tuner::wants_collnet(Function function, size_t bytes) const {
+  if (must_stay_exact(function, bytes)) return false;
   return steers_ && std::ranges::any_of(kRules, [&](const Rule& rule) {
            return rule.function == function && bytes >= rule.least_bytes && bytes <= rule.most_bytes;
          });
@@ -84,6 +96,10 @@ bool Tuner::wants_collnet(Function function, size_t bytes) const {
 
 bool Tuner::steer(Function function, size_t bytes, CostTable costs) const {
   auto available = [&](abi::Algorithm algorithm) { return costs.available(algorithm, abi::kSimple); };
+  // This is about results, so it holds even where the tuner otherwise yields to the user.
+  if (must_stay_exact(function, bytes)) {
+    for (abi::Algorithm algorithm : kCollNetAlgorithms) costs.keep_as_last_resort(algorithm, abi::kSimple);
+  }
   // Where sennit has stepped aside for RDMA, LL128 is worth keeping. An available CollNet shows that it has not.
   if (!steers_ || !(is_the_net_ || std::ranges::any_of(kCollNetAlgorithms, available))) return false;
   for (int algorithm = 0; algorithm < costs.algorithms(); ++algorithm) costs.avoid(algorithm, abi::kLl128);

@@ -17,9 +17,11 @@ class CostTable {
   int algorithms() const { return algorithms_; }
   bool available(int algorithm, int protocol) const;
 
-  // These leave an unavailable cell alone. An avoided cell can still be chosen, if there is no other.
+  // These leave an unavailable cell alone. NCCL may fail a call rather than choose an avoided cell.
   void prefer(int algorithm, int protocol) { set(algorithm, protocol, 0); }
   void avoid(int algorithm, int protocol);
+  // For a small call: it is chosen only if there is no other.
+  void keep_as_last_resort(int algorithm, int protocol);
 
  private:
   void set(int algorithm, int protocol, float cost);
@@ -37,7 +39,7 @@ struct Choice {
 };
 
 // Ranks that choose differently hang. So every answer depends only on the arguments, the node count, the signs of the
-// costs and NCCL's variables: never on a measurement, the host, or what the net has done in this process.
+// costs, NCCL's variables and SENNIT_WIRE: never on a measurement, the host, or what the net has done in this process.
 class Tuner {
  public:
   Tuner(size_t nodes, const Lookup& lookup);
@@ -55,9 +57,13 @@ class Tuner {
   std::optional<size_t> chunk_bytes(size_t bytes, int algorithm, int channels) const;
 
  private:
+  // Whether CollNet would round an all-reduce that is too small for that.
+  bool must_stay_exact(abi::Function function, size_t bytes) const;
+
   bool may_be_the_net_;  // the variables do not rule out that sennit carries the traffic between nodes
   bool is_the_net_;      // they prove it
   bool steers_;
+  bool narrows_;  // sennit's CollNet, if it is in use, has a 16-bit wire
 };
 
 }  // namespace sennit::plugin

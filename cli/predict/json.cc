@@ -31,6 +31,7 @@ std::string forecast_as_json(const Forecast& forecast) {
     object["one_rank_step_s"] = seconds(forecast.file.profile.step());
     object["bits_per_s"] = std::round(forecast.network.bandwidth);
     object["latency_s"] = seconds(forecast.network.latency);
+    object["wire"] = name_of(forecast.network.wire);
     list.push_back(std::move(object));
   }
   return list.dump(2) + "\n";

@@ -153,7 +153,8 @@ void read_gradients(const Field& tensors, training::Profile& profile) {
     profile.gradients.push_back({.bytes = tensor["bytes"].whole(0, kMostBytes),
                                  .used = tensor["used_s"].time_within(profile.forward, "forward_s"),
                                  .ready = tensor["ready_s"].time_within(profile.backward, "backward_s"),
-                                 .kind = kinds.try_emplace(tensor["type"].words(), kinds.size()).first->second});
+                                 .kind = kinds.try_emplace(tensor["type"].words(), kinds.size()).first->second,
+                                 .float32 = tensor["type"].words() == "float32"});
     bytes += profile.gradients.back().bytes;
   }
   if (bytes == 0 || bytes > kMostBytes) tensors.damaged(text("its tensors come to {:.0f} bytes", bytes));

@@ -46,6 +46,14 @@ std::string describe_network(const Forecast& forecast) {
               remark(forecast.bandwidth_origin), name_time(forecast.network.latency), remark(forecast.latency_origin));
 }
 
+std::string describe_wire(const Forecast& forecast) {
+  if (forecast.network.wire == Wire::kExact) return "";
+  const double share = training::share_sent(forecast.file.profile, forecast.network.wire);
+  if (share == 1) return "Wire:      bf16 changes nothing, since under 1 MiB of the gradients are float32\n";
+  return text("Wire:      bf16, on which sennit sends {:.0f}% of the bytes{}\n", 100 * share,
+              forecast.file.profile.on_gpu ? " of an all-reduce through CollNet" : "");
+}
+
 std::string describe_overlap(const ProfileFile& file) {
   if (file.profile.overlap == training::Overlap::kBoth)
     return file.profile.on_gpu ? "sennit:    with --overlap-cuda\n" : "";
@@ -70,8 +78,8 @@ std::string line(std::string_view ranks, std::string_view trainer, const trainin
 const char* name_of(Limit limit) { return words_for(limit).name; }
 
 std::string forecast_as_text(const Forecast& forecast) {
-  std::string report =
-      describe_model(forecast.file.profile) + describe_network(forecast) + describe_overlap(forecast.file) + "\n";
+  std::string report = describe_model(forecast.file.profile) + describe_network(forecast) + describe_wire(forecast) +
+                       describe_overlap(forecast.file) + "\n";
   report += line("Ranks", "", "Step", "Scaling factor", "Limited by", "Enough bandwidth");
   std::set<Limit> limits;
   for (const Forecast::Row& row : forecast.rows) {

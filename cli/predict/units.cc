@@ -8,6 +8,7 @@
 #include <span>
 
 #include "base/error.h"
+#include "base/settings.h"
 #include "base/split.h"
 
 namespace sennit::cli {
@@ -138,6 +139,13 @@ std::vector<int> parse_rank_counts(std::string_view typed) {
   }
   if (counts.empty()) fail(Fault::kInvalidArgument, "'{}' has no count of ranks; write them like 2,4,64", typed);
   return counts;
+}
+
+Wire parse_wire(std::string_view typed) {
+  Settings settings;
+  const SettingRow& row = *std::ranges::find(setting_rows(), "SENNIT_WIRE", &SettingRow::name);
+  if (!row.parse(typed, settings)) fail(Fault::kInvalidArgument, "'{}' is not a wire; use {}", typed, row.values);
+  return settings.wire;
 }
 
 bool continues_value(std::string_view flag, std::string_view value, std::string_view word) {

@@ -41,8 +41,8 @@ Coding coding_allowed(const Problem& problem);
 // Whether this group's narrowed sums must all be formed in rank order.
 bool narrows_in_rank_order(const Cluster& cluster);
 
-// Whether a narrowed sum would leave the error bound of docs/wire.md.
-bool rounds_too_often(const Problem& problem, const Plan& plan);
+// False for a narrowed sum that would leave the error bound of docs/wire.md, or spend the bytes saved on fewer rounds.
+bool suits_wire(const Problem& problem, const Plan& plan);
 
 // Whether every sum is formed in one pass over all ranks, in their order.
 constexpr bool keeps_rank_order(Algorithm algorithm) { return algorithm <= Algorithm::kSplit; }

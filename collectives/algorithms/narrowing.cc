@@ -18,6 +18,18 @@ uint64_t sum_roundings(const Problem& problem, const Plan& plan) {
   }
 }
 
+// Whether an all-reduce loads no link more than a ring would.
+bool sends_least(const Problem& problem, const Plan& plan) {
+  switch (plan.algorithm) {
+    case Algorithm::kOneShot: return problem.ranks == 2;
+    case Algorithm::kDirect: return plan.owners == problem.ranks;
+    case Algorithm::kTwoLevelExchange: return problem.cluster.layout.hosts == 2;
+    case Algorithm::kExchange:
+    case Algorithm::kTree: return false;
+    default: return true;
+  }
+}
+
 }  // namespace
 
 Coding coding_allowed(const Problem& problem) {
@@ -37,9 +49,13 @@ bool narrows_in_rank_order(const Cluster& cluster) {
   return cluster.size() <= kMostRanksRoundedTwice && (layout.hosts == 1 || layout.most_per_host == 1);
 }
 
-bool rounds_too_often(const Problem& problem, const Plan& plan) {
+bool suits_wire(const Problem& problem, const Plan& plan) {
+  if (!problem.narrowed) return true;
   bool is_chain = plan.algorithm == Algorithm::kTree && plan.radix == 1;
-  return problem.narrowed && (is_chain || 1 + sum_roundings(problem, plan) > kMostRoundings);
+  if (is_chain || 1 + sum_roundings(problem, plan) > kMostRoundings) return false;
+  // The setting says that the links are the limit, whatever their nominal speed; and a small call is part of a large.
+  bool is_chosen_freely = problem.cluster.algorithm == AlgorithmChoice::kAuto;
+  return !is_chosen_freely || problem.shape.collective != Collective::kAllReduce || sends_least(problem, plan);
 }
 
 }  // namespace sennit::algorithms

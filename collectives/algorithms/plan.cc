@@ -45,7 +45,7 @@ struct Contest {
 
   void consider(Plan plan) {
     if (rank_order && !plan.empty && !keeps_rank_order(plan.algorithm)) return;
-    if (rounds_too_often(problem, plan) || !cut(problem, plan) || is_lopsided(problem, plan)) return;
+    if (!suits_wire(problem, plan) || !cut(problem, plan) || is_lopsided(problem, plan)) return;
     double cost = estimate(problem, plan) * handicap(problem, plan);
     if (best && cost >= best_cost) return;
     best = plan;
@@ -70,13 +70,13 @@ Plan choose(const Problem& problem, bool rank_order) {
   return *plan;
 }
 
-// A long ring rounds too often to be narrowed. Where it sends less than any plan that may be, the call stays exact.
+// A long ring rounds too often to be narrowed. Where it beats every plan that may be, the call stays exact.
 Plan choose_narrowed(const Problem& exact, bool rank_order) {
   Problem narrowed(exact.cluster, exact.shape, true);
   if (rank_order || narrows_in_rank_order(exact.cluster)) return choose(narrowed, true);
   Plan plan = choose(narrowed, false);
   Plan plain = choose(exact, false);
-  return estimate(exact, plain) < estimate(narrowed, plan) ? plain : plan;
+  return plain.algorithm == Algorithm::kRing && estimate(exact, plain) < estimate(narrowed, plan) ? plain : plan;
 }
 
 // The algorithm stays that of host memory, and so do the cuts where they could change the order of addition.

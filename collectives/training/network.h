@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/wire.h"
 #include "collectives/training/problem.h"
 
 // What collectives cost on a network that has not been measured. All of the scaling model's link costs come from here.
@@ -10,9 +11,10 @@ enum class Carrier { kGloo, kNccl, kSennit };
 
 // Each rank has a link of its own to a switch that never blocks.
 struct Network {
-  double bandwidth = 0;   // a link's line rate in each direction, in bits per second; may be infinite
-  Time latency = 50'000;  // from one rank to another
-  Time launch = 30'000;   // what an all-reduce costs its host, with no other rank
+  double bandwidth = 0;      // a link's line rate in each direction, in bits per second; may be infinite
+  Time latency = 50'000;     // from one rank to another
+  Time launch = 30'000;      // what an all-reduce costs its host, with no other rank
+  Wire wire = Wire::kExact;  // of sennit; plain DDP has no such setting
 };
 
 // An all-reduce with no other in flight, as timed on a real group.

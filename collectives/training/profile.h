@@ -14,6 +14,7 @@ struct Gradient {
   Time used = 0;   // its parameter's first use, from the start of forward
   Time ready = 0;  // from the start of backward
   int kind = 0;    // its type
+  bool float32 = false;
 };
 
 // How DistributedDataParallel is set up. The defaults are PyTorch's.

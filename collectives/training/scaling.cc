@@ -47,6 +47,7 @@ class Job {
   Job(Profile profile, Trainer trainer, int ranks)
       : profile_(std::move(profile)),
         ranks_(ranks),
+        trainer_(trainer),
         planned_(trainer == Trainer::kSennit && profile_.overlap != Overlap::kNone),
         carrier_(profile_.on_gpu            ? Carrier::kNccl
                  : trainer == Trainer::kDdp ? Carrier::kGloo
@@ -55,7 +56,17 @@ class Job {
     slow_backward(profile_, {planned_ && !profile_.on_gpu ? kSending : 0, profile_.ddp ? 0 : profile_.copy_per_byte});
   }
 
-  Link link(const Network& network) const { return link_on(network, carrier_, ranks_); }
+  Link link(const Network& network) const {
+    Link link = link_on(network, carrier_, ranks_);
+    const double share = trainer_ == Trainer::kSennit ? share_sent(profile_, network.wire) : 1;
+    if (link.all_reduce) link.all_reduce->per_byte *= share;
+    // Under NCCL only all-reduces reach CollNet.
+    if (carrier_ == Carrier::kSennit && link.reduce_scatter && link.all_gather) {
+      link.reduce_scatter->per_byte *= share;
+      link.all_gather->per_byte *= share;
+    }
+    return link;
+  }
   Time step(const Link& link) const { return planned_ ? plan(problem(link)).step : ddp_step(profile_, link); }
   Time step_at(Network network, double bandwidth) const {
     network.bandwidth = bandwidth;
@@ -118,6 +129,7 @@ class Job {
 
   Profile profile_;
   int ranks_;
+  Trainer trainer_;
   bool planned_;
   Carrier carrier_;
 };
@@ -160,6 +172,13 @@ void take_out_overlap_layer(Profile& profile) {
   };
   shorten(profile.forward, &Gradient::used, kSettling);
   shorten(profile.backward, &Gradient::ready, kSending);
+}
+
+double share_sent(const Profile& profile, Wire wire) {
+  Bytes narrowed = 0;
+  for (const Gradient& gradient : profile.gradients) narrowed += gradient.float32 ? gradient.bytes : 0;
+  if (wire == Wire::kExact || std::cmp_less(narrowed, kLeastNarrowedBytes)) return 1;
+  return 1 - static_cast<double>(narrowed) / 2 / static_cast<double>(bytes_of(profile));
 }
 
 Time predict_step(const Profile& profile, Trainer trainer, int ranks, const Network& network) {

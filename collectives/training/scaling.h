@@ -26,6 +26,9 @@ struct Prediction {
 // From a profile that was timed while the overlap layer warmed up, takes out what this model charges for the layer.
 void take_out_overlap_layer(Profile& profile);
 
+// The share of its gradients' bytes that a script sends under sennit, where its sums are narrowed if they can be.
+double share_sent(const Profile& profile, Wire wire);
+
 // Both throw if a step would be too long to plan. The profile's step must be longer than 0.
 Time predict_step(const Profile& profile, Trainer trainer, int ranks, const Network& network);
 // This plans about ten times.

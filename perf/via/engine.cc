@@ -211,6 +211,7 @@ class EngineVia final : public Via {
     return gpus_ ? gpus_->memory_per_rank() : host_memory_per_rank(options_, job_);
   }
 
+  bool may_narrow() const override { return !gpus_; }
   int64_t device_memory_used() const override { return gpus_ ? gpus_->memory_used() : 0; }
   bool exchanges_in_place() const override { return options_.collective == Collective::kAllToAll; }
 

@@ -34,6 +34,7 @@ class NcclVia final : public Via {
   uint64_t memory_per_rank() const override { return gpus_.memory_per_rank(); }
   int64_t device_memory_used() const override { return gpus_.memory_used(); }
 
+  bool may_narrow() const override { return true; }
   bool has_float8() const override {
     return nccl_.version >= 22400 &&
            std::ranges::all_of(gpus_.all(), [](const Gpu& gpu) { return gpu.compute_major >= 9; });

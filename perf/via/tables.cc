@@ -3,8 +3,10 @@
 #include <bit>
 #include <set>
 
+#include "base/wire.h"
 #include "perf/numbers.h"
 #include "perf/via/collnet_proxy.h"
+#include "perf/wire.h"
 
 namespace sennit::perf {
 namespace {
@@ -27,6 +29,17 @@ Geometry read_geometry() {
 
 using Reductions = std::set<std::pair<DataType, ReduceOp>>;
 
+// The calls that go over the net table although there is a CollNet.
+struct Detours {
+  Reductions refused;
+  uint64_t below_bytes = 0;  // as sennit's tuner has it with a 16-bit wire
+
+  bool any() const { return !refused.empty() || below_bytes > 0; }
+  bool include(const Call& call) const {
+    return call.bytes() < below_bytes || refused.contains({call.type, wire_op(call.op)});
+  }
+};
+
 // Members go in the reverse of NCCL's order of teardown.
 struct Rank {
   std::unique_ptr<CollNet> collnet;
@@ -37,12 +50,12 @@ struct Rank {
 
 class TableLane final : public HostLane {
  public:
-  TableLane(std::span<Rank> ranks, const Reductions& refused, Job& job, int timeout)
-      : ranks_(ranks), refused_(refused), job_(job), timeout_(timeout) {}
+  TableLane(std::span<Rank> ranks, const Detours& detours, Job& job, int timeout)
+      : ranks_(ranks), detours_(detours), job_(job), timeout_(timeout) {}
 
   // This thread stands in for the GPU and the proxy, so the operation ends here.
   void start(std::span<const Call> calls) override {
-    bool by_collnet = ranks_[0].over_collnet && !refused_.contains({calls[0].type, wire_op(calls[0].op)});
+    bool by_collnet = ranks_[0].over_collnet && !detours_.include(calls[0]);
     auto proxy = by_collnet ? &Rank::over_collnet : &Rank::over_net;
     for (size_t slot = 0; slot < calls.size(); ++slot) (ranks_[slot].*proxy)->begin(calls[slot]);
     Patience patience(job_, timeout_);
@@ -59,7 +72,7 @@ class TableLane final : public HostLane {
 
  private:
   std::span<Rank> ranks_;
-  const Reductions& refused_;
+  const Detours& detours_;
   Job& job_;
   int timeout_;
 };
@@ -76,6 +89,7 @@ class TableVia final : public Via {
     CollNet* collnet = ranks_[0].collnet.get();
     uses_collnet_ = collnet != nullptr && collnet->offers(options.collective) && job.ranks() > 1;
     if (collnet != nullptr && traits(options.collective).reduces) find_refused(*collnet);
+    if (options.collective == Collective::kAllReduce && wire_is_narrow()) detours_.below_bytes = kLeastNarrowedBytes;
     devices_ = uses_collnet_ ? collnet->devices() : ranks_[0].net->devices();
     geometry_.devices = static_cast<int>(devices_.size());
     geometry_.first_device = options.first_device.value_or(0);
@@ -89,8 +103,9 @@ class TableVia final : public Via {
     std::string source = text("of {}, {} channels", library_.path(), geometry_.channels);
     if (uses_collnet_) {
       std::string others;
-      for (auto [type, op] : refused_) others += text(" {}/{}", type_name(type), name_of(op));
+      for (auto [type, op] : detours_.refused) others += text(" {}/{}", type_name(type), name_of(op));
       if (!others.empty()) others = "; the ring over the net table takes what it refuses:" + others;
+      if (detours_.below_bytes > 0) others += "; the ring takes sizes under 1 MiB, which must stay exact";
       return text("{} {}{}", ranks_[0].collnet->title(), source, others);
     }
     const CollectiveTraits& shape = traits(options_.collective);
@@ -103,7 +118,7 @@ class TableVia final : public Via {
 
   std::vector<std::string> shared_terms() const override {
     uint64_t refused = 0;
-    for (auto [type, op] : refused_) {
+    for (auto [type, op] : detours_.refused) {
       refused |= uint64_t{1} << (static_cast<int>(type) * kReduceOps + static_cast<int>(op));
     }
     bool offered = ranks_[0].collnet && ranks_[0].collnet->offers(options_.collective);
@@ -113,6 +128,7 @@ class TableVia final : public Via {
             text("NCCL_BUFFSIZE {}", geometry_.buffer_bytes)};
   }
 
+  bool may_narrow() const override { return uses_collnet_; }
   Device device(int /*local_rank*/) const override { return devices_[geometry_.first_device]; }
   uint64_t memory_per_rank() const override { return host_memory_per_rank(options_, job_); }
 
@@ -122,7 +138,7 @@ class TableVia final : public Via {
       Rank& rank = ranks_[local];
       Seat seat{team, local, job_.first_rank() + local, job_.ranks()};
       if (uses_collnet_) rank.over_collnet = std::make_unique<CollNetProxy>(*rank.collnet, geometry_, seat);
-      if (!uses_collnet_ || !refused_.empty()) {
+      if (!uses_collnet_ || detours_.any()) {
         rank.over_net = std::make_unique<NetProxy>(*rank.net, geometry_, options_, seat, job_);
       }
     });
@@ -130,7 +146,7 @@ class TableVia final : public Via {
 
   std::unique_ptr<Lane> open_lane(int thread) override {
     size_t count = options_.ranks_per_thread;
-    return std::make_unique<TableLane>(std::span(ranks_).subspan(thread * count, count), refused_, job_,
+    return std::make_unique<TableLane>(std::span(ranks_).subspan(thread * count, count), detours_, job_,
                                        options_.timeout);
   }
 
@@ -138,7 +154,7 @@ class TableVia final : public Via {
   void find_refused(CollNet& collnet) {
     for (DataType type : options_.types) {
       for (Op op : options_.ops) {
-        if (!collnet.reduces(type, wire_op(op))) refused_.emplace(type, wire_op(op));
+        if (!collnet.reduces(type, wire_op(op))) detours_.refused.emplace(type, wire_op(op));
       }
     }
   }
@@ -150,7 +166,7 @@ class TableVia final : public Via {
   std::vector<Rank> ranks_;
   std::vector<Device> devices_;
   bool uses_collnet_ = false;
-  Reductions refused_;
+  Detours detours_;
 };
 
 }  // namespace

@@ -93,6 +93,8 @@ class Via {
   virtual std::vector<std::string> shared_terms() const { return {}; }
   virtual int nccl_version() const { return 0; }
   virtual Device device(int local_rank) const = 0;
+  // Whether SENNIT_WIRE can change this path's results.
+  virtual bool may_narrow() const { return false; }
   virtual bool has_float8() const { return true; }
 
   // The memory that one rank may use for its two buffers together.

@@ -9,7 +9,7 @@ import pytest
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 from bench import figures, parsers, race, report, results
-from bench.cases import CASES, counters, kernels, link, nccl, scale, urgent
+from bench.cases import CASES, counters, fewer_bytes, kernels, link, nccl, scale, urgent
 from bench.figures import Figure, Verdict
 from bench.launch import Launcher
 from bench.parsers import Timing
@@ -54,6 +54,12 @@ def test_verdicts(value, relation, word):
 def test_a_target_without_its_sizes_is_not_met():
     series = [Series("sennit", 8, [1]), Series("Open MPI", 8, [1.2])]
     assert [verdict.word for verdict in CASES["shm2"].judge(series)] == ["MISSED", "not measured", "met"]
+
+
+def test_each_way_with_fewer_bytes_is_held_against_the_ring():
+    times = {fewer_bytes.COLLNET: 110, fewer_bytes.ENGINE: 105, fewer_bytes.RING: 200}
+    verdicts = CASES["wire"].judge([Series(name, fewer_bytes.SIZE, [us]) for name, us in times.items()])
+    assert [verdict.word for verdict in verdicts] == ["MISSED", "met"]
 
 
 @pytest.mark.parametrize(("algorithm", "word"), [("CollNetChain/Simple", "met"), ("Tree/LL", "MISSED")])

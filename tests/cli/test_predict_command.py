@@ -65,6 +65,29 @@ def test_the_table_has_both_trainers_for_each_count():
         assert f"Limited by {row['limit']}: " in report
 
 
+@pytest.mark.parametrize(
+    ("types", "bytes_each", "share", "remark"),
+    [
+        (["float32", "float32"], 8 << 20, 0.5, "sends 50% of the bytes"),
+        (["float32", "bfloat16"], 8 << 20, 0.75, "sends 75% of the bytes"),
+        (["float32", "float16"], (1 << 20) - 64, 1, "changes nothing"),
+    ],
+)
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_narrow_wire_halves_sennits_float32_bytes(tmp_path, device, types, bytes_each, share, remark):
+    profile = changed(tmp_path, device=device, tensors=[tensor(type=name, bytes=bytes_each) for name in types])
+    slow = ["--ranks", "4", "--bandwidth", "100kbit"]
+    [exact], [narrow] = rows(profile, *slow), rows(profile, *slow, "--wire", "BF16")
+    assert (exact["wire"], narrow["wire"]) == ("exact", "bf16")
+    assert narrow["step_s"] == pytest.approx(share * exact["step_s"], rel=0.01)
+    assert narrow["ddp_step_s"] == exact["ddp_step_s"]
+    assert remark in succeeded(predict(profile, *slow, "--wire", "bf16")).stdout
+
+
+def test_an_unknown_wire_is_refused():
+    assert "'fp16' is not a wire; use exact or bf16" in refusal(predict(STORED, "--wire", "fp16"), 2)
+
+
 def test_beyond_enough_bandwidth_nothing_is_gained():
     [row] = rows(STORED, "--ranks", "8", "--bandwidth", "1G")
     for prefix in ("", "ddp_"):

@@ -28,6 +28,26 @@ TEST(DeviceResults, EveryTypeAndReductionHasTheHostsBits) {
   });
 }
 
+TEST(DeviceResults, ANarrowWireLeavesThemExact) {
+  constexpr size_t kCount = kMiB / sizeof(float);
+  run_on_gpus({.size = 2, .settings = {{"SENNIT_WIRE", "bf16"}}}, [](GpuRank& rank) {
+    // As floats these are subnormals, which add as the integers do, and of which bfloat16 would keep little.
+    Numbers numbers(rank, kCount, rank.rank);
+    must(sennit_all_reduce_on_stream(rank.group, numbers.data(), numbers.data(), kCount, SENNIT_FLOAT32, SENNIT_SUM, 0,
+                                     rank.stream(), nullptr));
+    EXPECT_TRUE(numbers.are_summed());
+
+    numbers.set(rank.rank);
+    sennit_held* held = nullptr;
+    rank.on_stream();
+    must(sennit_all_reduce_held(rank.group, numbers.data(), numbers.data(), kCount, SENNIT_FLOAT32, SENNIT_SUM, 0, 0,
+                                &held, nullptr));
+    rank.on_stream();
+    must(sennit_held_release(held, 0, 0, nullptr));
+    EXPECT_TRUE(numbers.are_summed());
+  });
+}
+
 TEST(DeviceResults, EveryCollectiveIsRightInPlaceAndNot) {
   for (int size : {1, 2, 4}) {
     run_on_gpus(

@@ -4,6 +4,7 @@ NCCL falls back in silence, so each test sets NCCL_NET or reads from NCCL's log 
 """
 
 import json
+import math
 import os
 import re
 import shutil
@@ -282,12 +283,45 @@ def test_a_bad_setting_fails_a_job_that_demands_sennit(nccl):
     assert "SENNIT_TRANSPORT='pigeon'" in run.log
 
 
-def test_ranks_that_disagree_on_a_setting_all_lose_collnet(nccl, tmp_path):
-    differ = ("sh", "-c", 'SENNIT_DETERMINISTIC=$((RANK % 2)) exec "$@"', "sh")
+def test_a_narrow_wire_rounds_sums_from_one_mebibyte(nccl):
+    """The rig wants every bit of sums whose terms' magnitudes come to under 2^24, and names the first that differs."""
+    run = nccl(COLLNET | {"SENNIT_WIRE": "bf16"}, "--ranks 3 100K 1023K 1M 3M")
+    rows = [line.split() for line in run.results.splitlines()]
+    assert [(row[2] == CHAIN, row[-1]) for row in rows] == [(False, "ok")] * 2 + [(True, "WRONG")] * 2, run.results
+    assert "SENNIT_WIRE=bf16 is on" in run.log
+    differences = [
+        (float(got), float(wanted)) for got, wanted in re.findall(r"element \d+ is (\S+), not (\S+)", run.log)
+    ]
+    assert differences
+    for got, wanted in differences:
+        assert (math.frexp(got)[0] * 256).is_integer() and abs(got - wanted) <= 0.008 * 2**24
+
+
+@pytest.mark.parametrize("flags", ["--redop max", "--type int32"])
+def test_a_narrow_wire_leaves_other_reductions_exact(nccl, flags):
+    assert nccl(COLLNET | {"SENNIT_WIRE": "bf16"}, f"--ranks 3 {flags} 1M").algorithms == [CHAIN]
+
+
+@pytest.mark.parametrize(
+    ("variables", "warning"),
+    [
+        ({"NCCL_ALGO": "CollnetChain"}, "may round all-reduces under 1 MiB"),
+        ({"SENNIT_COLLNET": "off"}, "changes nothing"),
+    ],
+)
+def test_a_narrow_wire_warns_of_what_defeats_it(nccl, variables, warning):
+    run = nccl(COLLNET | {"SENNIT_WIRE": "bf16"} | variables, "--type int32 4")
+    assert run.algorithms
+    assert run.log.count(f"SENNIT_WIRE=bf16 {warning}") == 2
+
+
+@pytest.mark.parametrize(("name", "value"), [("SENNIT_DETERMINISTIC", "1"), ("SENNIT_WIRE", "bf16")])
+def test_ranks_that_disagree_on_a_setting_all_lose_collnet(nccl, tmp_path, name, value):
+    differ = ("sh", "-c", f'[ "$RANK" != 1 ] || export {name}={value}; exec "$@"', "sh")
     hosts = (ROOT / "tests/rig/hosts", "--count", "3", "--", *differ)
-    run = nccl(COLLNET | {"NCCL_SOCKET_IFNAME": "eth"}, f"--id-file {tmp_path}/id 1M", under=hosts)
+    run = nccl(COLLNET | {"NCCL_SOCKET_IFNAME": "eth"}, f"--id-file {tmp_path}/id 100K 1M", under=hosts)
     assert set(run.families) <= {"Ring", "Tree"}
-    assert len(re.findall(r"CollNet connect failed: .*SENNIT_DETERMINISTIC", run.log)) == 3
+    assert len(re.findall(rf"CollNet connect failed: .*{name}", run.log)) == 3
 
 
 def test_hosts_with_different_nics_agree(nccl, tmp_path):

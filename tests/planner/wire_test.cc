@@ -82,6 +82,16 @@ TEST(Wire, HalvesTheBytesBetweenHosts) {
   }
 }
 
+TEST(Wire, AChunkOfALargeSumSendsNoMoreThanItsShare) {
+  for (int hosts : {2, 3, 4, 8, 16, 64}) {
+    for (uint64_t count : {kLeast / 32, kLeast / 4}) {
+      Shape chunk = shape_of(kAllReduce, count);
+      chunk.sum_bytes = kMiB;
+      EXPECT_EQ(sent_between_hosts(narrow(hosts_of(hosts, 1)), chunk), 2 * (hosts - 1) * count * 2) << hosts;
+    }
+  }
+}
+
 TEST(Wire, ASumStaysExactWhereOnlyALongRingSendsLittle) {
   Cluster cluster = narrow(hosts_of(8, 8));
   Plan plan = plan_call(cluster, shape_of(kReduceScatter, 4 * kLeast));

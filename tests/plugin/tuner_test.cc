@@ -43,6 +43,23 @@ TEST(Tuner, SendsAllButSmallAllReducesToTheChain) {
   EXPECT_EQ(cheapest(steered(kWithCollNet, Function::kAllReduce, size_t{1} << 40)), kChain);
 }
 
+TEST(Tuner, WithANarrowWireKeepsAllReducesUnderAMebibyteOffCollNet) {
+  Variables narrow = {{"SENNIT_WIRE", " BF16"}};
+  EXPECT_EQ(cheapest(steered(kWithCollNet, Function::kAllReduce, kMiB - 1, narrow)), kTreeLl);
+  EXPECT_EQ(cheapest(steered(kWithCollNet, Function::kAllReduce, kMiB, narrow)), kChain);
+  EXPECT_EQ(cheapest(steered(kWithCollNet, Function::kAllGather, kKiB, narrow)), kDirect);
+  Tuner tuner(4, lookup_in(narrow));
+  EXPECT_EQ(tuner.choose(Function::kAllReduce, kMiB - 1, true), (Choice{abi::kRing, abi::kSimple}));
+  EXPECT_EQ(tuner.choose(Function::kAllReduce, kMiB, true), kChain);
+
+  // Ranks that differ have no CollNet, and must then choose alike.
+  EXPECT_EQ(steered(kWithoutCollNet, Function::kAllReduce, 4 * kKiB, narrow), kWithoutCollNet);
+
+  narrow["NCCL_PROTO"] = "Simple";
+  EXPECT_EQ(cheapest(steered(kWithCollNet, Function::kAllReduce, kMiB - 1, narrow)).algorithm, abi::kRing);
+  EXPECT_EQ(steered(kWithCollNet, Function::kAllReduce, kMiB, narrow), kWithCollNet);
+}
+
 TEST(Tuner, SendsOnlySmallGathersAndScattersToDirect) {
   for (Function function : {Function::kAllGather, Function::kReduceScatter}) {
     EXPECT_EQ(cheapest(steered(kWithCollNet, function, 256 * kKiB)), kDirect);

@@ -22,6 +22,7 @@ from sennit._overlap.channel import open_channel
 from sennit._overlap.journal import Journal
 from sennit._overlap.reducer import Reducer
 from sennit._overlap.trace import open_trace
+from sennit._overlap.wire import Wire
 
 TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 # The first thing that DDP asks of its reducer or logger when the script turns these on.
@@ -66,6 +67,7 @@ class StandIn:
         self._logging_data = model.logger._get_ddp_logging_data()
         self._outputs: list[weakref.ref[torch.Tensor]] = []
         channel = open_channel(model.process_group, model.device)
+        channel.wire = Wire.of(settings.wire, parameters)
         self._relay = BufferRelay(channel)
         name_of = {id(parameter): name for name, parameter in model.module.named_parameters()}
         self._reducer = Reducer(
@@ -199,6 +201,8 @@ def adopt(model: DistributedDataParallel, refusal: str | None = None) -> None:
         journal.leave_to_ddp(cause)
     else:
         _agreement.require_alike(model.process_group, "SENNIT_VERIFY", str(settings.verify), settings.verify)
+        # NCCL goes on with ranks that differ, but their probes of the link would not match.
+        _agreement.require_alike(model.process_group, "SENNIT_WIRE", settings.wire, settings.wire != "exact")
         with torch.enable_grad():
             model.reducer = model.logger = StandIn(model, journal, settings)  # type: ignore[assignment]
 

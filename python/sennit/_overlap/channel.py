@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 
 from sennit import _backend
+from sennit._overlap.wire import Wire
 
 
 class Channel:
@@ -17,6 +18,7 @@ class Channel:
     preemptive = False
     # Above 0, it has the engine keep few bytes of the gradients in flight.
     control_priority = 0
+    wire = Wire()
 
     def __init__(self, group: dist.ProcessGroup, device: torch.device) -> None:
         self.group = group
@@ -95,11 +97,11 @@ class HeldChannel(Channel):
         self._backend = backend
 
     def all_reduce(self, block: torch.Tensor, priority: int = 0) -> dist.Work:
-        work: dist.Work = self._backend.sum(block, priority)
+        work: dist.Work = self._backend.sum(block, priority, self.wire.float32_bytes)
         return work
 
     def reduce_scatter(self, block: torch.Tensor, priority: int) -> tuple[dist.Work, Any]:
-        held = self._backend.hold(block, priority)
+        held = self._backend.hold(block, priority, self.wire.float32_bytes)
         return held.reduced, held
 
     def all_gather(self, reduced: Any, priority: int) -> dist.Work:

@@ -9,6 +9,7 @@ import torch.distributed as dist
 
 from sennit._overlap.channel import Channel
 from sennit._overlap.layout import granule
+from sennit._overlap.wire import LEAST_NARROWED_BYTES
 from sennit._planner import Cost, Link
 
 FIRST_BYTES = 64 << 10
@@ -42,7 +43,7 @@ def _timer(channel: Channel, launch: Launch) -> Timer:
     def time_operations(count: int, size: int) -> Timing:
         """The better of two tries, each averaged over the ranks: one that starts early waits as much longer as
         another is spared."""
-        blocks = [torch.zeros(size // 4, dtype=torch.float32, device=channel.device) for _ in range(count)]
+        blocks = [torch.zeros(size // 4, dtype=channel.wire.probe_type, device=channel.device) for _ in range(count)]
         tries = []
         for _ in range(2):
             channel.all_reduce(torch.zeros(1, device=channel.device)).wait()
@@ -61,7 +62,7 @@ def _timer(channel: Channel, launch: Launch) -> Timer:
     return time_operations
 
 
-def fit(timer: Timer, unit: int, most_bytes: int, long_enough: float) -> tuple[Cost, float]:
+def fit(timer: Timer, unit: int, most_bytes: int, long_enough: float, first: int = FIRST_BYTES) -> tuple[Cost, float]:
     """Also returns the time that the host needs to launch one operation.
 
     Operations in flight together share the link's delay. So the start cost is what one more of them adds, and the rest
@@ -76,7 +77,7 @@ def fit(timer: Timer, unit: int, most_bytes: int, long_enough: float) -> tuple[C
     start = min(max((train.seconds - alone) / (count - 1), launching), train.seconds / count)
     latency = max(alone - start, 0.0)
 
-    size = -(-FIRST_BYTES // unit) * unit
+    size = -(-first // unit) * unit
     points: list[tuple[int, float]] = []
     while len(points) < 2 or (points[-1][1] < long_enough and points[-1][0] * 3 < most_bytes):
         seconds = timer(1, size).seconds
@@ -91,8 +92,8 @@ def fit(timer: Timer, unit: int, most_bytes: int, long_enough: float) -> tuple[C
 def probe(channel: Channel, gradient_bytes: int) -> Link:
     most = min(max(gradient_bytes // 8, MOST_BYTES[0]), MOST_BYTES[1])
 
-    def cost_of(launch: Launch, long_enough: float) -> tuple[Cost, float]:
-        cost, launching = fit(_timer(channel, launch), granule(channel), most, long_enough)
+    def cost_of(launch: Launch, long_enough: float, first: int = FIRST_BYTES) -> tuple[Cost, float]:
+        cost, launching = fit(_timer(channel, launch), granule(channel), most, long_enough, first)
         return (
             cost,
             HOST_TIME_IN_LAUNCHES * launching if channel.device.type == "cpu" else 0.0,
@@ -102,7 +103,9 @@ def probe(channel: Channel, gradient_bytes: int) -> Link:
         whole, host = cost_of(lambda block: channel.all_gather(channel.reduce_scatter(block, -1)[1], -1), LONG_ENOUGH)
         half = Cost(whole.start / 2, whole.per_byte / 2, whole.latency / 2)
         return Link(half, half, None, preemptive=True, host=host / 2)
-    whole, host = cost_of(channel.all_reduce, LONG_ENOUGH)
+    # Over NCCL only large all-reduces are narrowed, and the plan should know what they save.
+    first = LEAST_NARROWED_BYTES if channel.splits and channel.wire.narrows_most else FIRST_BYTES
+    whole, host = cost_of(channel.all_reduce, LONG_ENOUGH, first)
     if not channel.splits:
         return Link(None, None, whole, preemptive=False, host=host)
     reduce_scatter, _ = cost_of(lambda block: channel.reduce_scatter(block, 0)[0], LONG_ENOUGH / 2)

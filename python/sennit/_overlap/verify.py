@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from sennit import _settings
-from sennit._overlap import guards
+from sennit._overlap import guards, wire
 from sennit._overlap.channel import Channel
 from sennit._overlap.optimizers import DeferredStep, snapshot
 from sennit._overlap.slot import Delivery, Slot
@@ -35,9 +35,13 @@ class Verifier:
         norms = delivery.norms()
         for slot in delivery.slots:
             both = self._local.pop(slot)
-            dist.all_reduce(both, group=self._channel.group)
             precision = torch.finfo(both.dtype)
+            if may_round := self._channel.wire.may_round(both):
+                both = both.double()  # which the wire leaves exact
+            dist.all_reduce(both, group=self._channel.group)
             tolerance = 2 * self._channel.size * precision.eps * (both[1] + precision.tiny)
+            if may_round:
+                tolerance += wire.RELATIVE_ERROR * both[1] + wire.ABSOLUTE_ERROR * self._channel.size
             self._check("gradient", slot, slot.average, both[0], tolerance)
             if norms is not None:
                 norm, margin = (torch.linalg.vector_norm(each, dtype=torch.float64) for each in (both[0], tolerance))
@@ -78,10 +82,11 @@ class Verifier:
     def _conclude(self) -> None:
         atexit.unregister(self._conclude)
         if self._channel.rank == 0 and self._checked_steps and not self._failed:
+            caveat = ", within the error bound of SENNIT_WIRE" if self._channel.wire.is_on else ""
             _settings.log(
                 "warn",
                 f"--verify passed: the gradients of {self._checked_steps} steps and {self._checked_updates} deferred "
-                "updates equal plain DDP's",
+                f"updates equal plain DDP's{caveat}",
             )
 
     def _check(self, what: str, slot: Slot, found: Tensor, expected: Tensor, tolerance: Tensor) -> None:

@@ -80,8 +80,10 @@ def _costs(group: dist.ProcessGroup, device: torch.device) -> dict[str, object]:
     """Of an all-reduce with no other in flight. One rank has no wire, and its start is what a launch costs the host."""
     from sennit._overlap import link_probe
     from sennit._overlap.channel import open_channel
+    from sennit._overlap.wire import Wire
 
     channel = open_channel(group, device)
+    channel.wire = Wire.of(_settings.read().wire)  # without gradients, the probe sends every byte
     link = link_probe.probe(channel, ANY_MODEL_BYTES if channel.size > 1 else 0)
     costs = [link.all_reduce] if link.all_reduce else [cost for cost in (link.reduce_scatter, link.all_gather) if cost]
     return {

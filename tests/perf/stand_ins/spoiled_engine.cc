@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <cmath>
 
 #include "sennit.h"
 #include "tests/perf/stand_ins/stand_in.h"
@@ -14,6 +15,9 @@ sennit_status sennit_all_reduce(sennit_group* group, const void* input, void* ou
                  std::to_string(reinterpret_cast<uintptr_t>(output)));
   sennit_status status = kReal(group, input, output, count, type, op, priority, request);
   if (request == nullptr && stand_in::fault_is("wrong")) static_cast<char*>(output)[0] ^= 1;
+  // No term of a rounded sum reaches 2, so on two ranks this is just over twice the bound.
+  if (request == nullptr && stand_in::fault_is("far")) static_cast<float*>(output)[count - 1] += 0.065F;
+  if (request == nullptr && stand_in::fault_is("nan")) static_cast<float*>(output)[count - 1] = NAN;
   constexpr std::array kLateness = {1, 0, 5};  // the first, the mean, the least and the most all differ
   usleep(kLateness.at(sennit_group_rank(group) % 3) * stand_in::setting("STAND_IN_LATE_MS", 0) * 1000);
   return status;
