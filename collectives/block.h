@@ -6,7 +6,6 @@
 #include <set>
 #include <vector>
 
-#include "base/clock.h"
 #include "collectives/roster.h"
 #include "collectives/schedule.h"
 #include "kernels/types.h"
@@ -56,12 +55,6 @@ class Block : public ListNode<> {
 
   // Fill this in before starting. It stays as it is, so a block can be run again.
   Schedule schedule;
-
-  // The scheduler's, for its throttle. `load` is 0 if the block is not timed.
-  struct {
-    uint64_t load = 0;
-    Time start;
-  } timing;
 
   // `name` tells the block's messages from those of the call's other blocks. It may end before this returns.
   void start(Roster& roster, Task& task, uint32_t name);

@@ -9,9 +9,6 @@ namespace {
 constexpr uint64_t kScratchTarget = uint64_t{16} << 20;
 constexpr uint64_t kScratchLimit = uint64_t{24} << 20;
 
-// Whoever asks for a 16-bit wire may have links that are far slower than their NICs say.
-bool is_throttled(const Operation& operation) { return operation.coding == Coding::kNarrowed; }
-
 }  // namespace
 
 Scheduler::Scheduler(Roster& roster, const Cluster& cluster, Listener& listener)
@@ -59,7 +56,6 @@ Operation* Scheduler::next_to_start() {
     load += operation->load();
     if (!operation->has_more()) continue;
     uint64_t allowed = operation->blocks_in_flight == 0 ? kScratchLimit : kScratchTarget;
-    if (is_throttled(*operation) && !throttle_.admits(operation->load(), operation->blocks_in_flight)) break;
     if (operation->fits_window(load) && roster_.engine().scratch_bytes() < allowed) return operation;
     break;
   }
@@ -88,10 +84,7 @@ void Scheduler::start_block(Operation& operation) {
   bool only = operation.plan.blocks == 1;
   Block& block = only ? operation.only_block : *blocks_.take();
   operation.blocks.push_back(block);
-  // Once a block has ended, every rank has begun.
-  bool timed = is_throttled(operation) && index > operation.blocks_in_flight;
   ++operation.blocks_in_flight;
-  block.timing = {timed ? operation.load() : 0, timed ? Clock::now() : Time()};
   if (!only || !operation.only_block_built) operation.build(cluster_, roster_.rank(), index, block.schedule);
   operation.only_block_built = only;
   block.start(roster_, operation, is_point_to_point(operation.shape.collective) ? operation.tag : index);
@@ -112,7 +105,6 @@ void Scheduler::finish(Operation& operation) {
 
 void Scheduler::on_block_done(Operation& operation, Block& block) {
   if (operation.shape.on_device) return device_->on_block_done(operation, block);
-  if (block.timing.load > 0) throttle_.on_block_done(block.timing.load, Clock::now() - block.timing.start);
   retire(operation, block);
   if (operation.blocks_in_flight == 0 && !operation.has_more()) {
     finish(operation);

@@ -2,7 +2,6 @@
 
 #include "base/recycler.h"
 #include "collectives/operation.h"
-#include "collectives/throttle.h"
 
 namespace sennit {
 
@@ -74,7 +73,6 @@ class Scheduler {
   List<Operation, ByUrgency> hungry_;      // independent ones that may have room for a block
   Recycler<Block> blocks_{64};
   std::unique_ptr<DeviceScheduler> device_;
-  Throttle throttle_;
   bool filling_ = false;
 };
 

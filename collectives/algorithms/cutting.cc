@@ -69,8 +69,6 @@ uint64_t device_message(const Problem& problem, const Plan& plan) {
 uint64_t largest_piece(const Problem& problem, const Plan& plan) {
   const Cluster& cluster = problem.cluster;
   uint64_t usual = problem.ranks == 1 ? kLocalBlockBytes : slowest_link(cluster.layout).message_bytes;
-  // As many elements as in an exact message, so that the two blocks of a throttled call are little.
-  if (problem.narrowed && cluster.layout.hosts > 1) usual /= 2;
   if (problem.staged) usual = device_message(problem, plan);
   uint64_t message = std::max(cluster.block_size != 0 ? cluster.block_size : usual, problem.element_bytes);
   Needs needs = needs_of(problem, plan);
