@@ -17,8 +17,8 @@
 namespace sennit {
 namespace {
 
-constexpr std::array<std::string_view, 6> kAlgorithmNames = {"auto",  "one-shot", "direct",
-                                                             "radix", "ring",     "two-level"};
+constexpr std::array<std::string_view, 7> kAlgorithmNames = {"auto",  "one-shot", "direct",
+                                                             "radix", "ring",     "two-level", "servers"};
 
 bool same_word(std::string_view left, std::string_view right) {
   return std::ranges::equal(left, right,
@@ -84,6 +84,12 @@ bool parse_block_size(std::string_view value, Settings& into) {
   return into.block_size >= 64 && into.block_size <= (uint64_t{16} << 20);
 }
 
+bool parse_servers(std::string_view value, Settings& into) {
+  std::optional<std::vector<HostPort>> servers = parse_server_list(value);
+  if (servers) into.servers = *servers;
+  return servers.has_value();
+}
+
 template <std::string Settings::*kField>
 bool parse_text(std::string_view value, Settings& into) {
   into.*kField = value;
@@ -145,6 +151,7 @@ constexpr std::array kRows = {
                "results. Must be equal on all ranks.",
                [](std::string_view v, Settings& s) { return parse_choice(v, kWireNames, s.wire); }},
     SettingRow{"SENNIT_ALGORITHM", "auto, one-shot, direct, radix, radix:K, ring or two-level", "auto",
+    SettingRow{"SENNIT_ALGORITHM", "auto, one-shot, direct, radix, radix:K, ring, two-level or servers", "auto",
                "For diagnosis: overrides the cost model for the collectives that have this algorithm. Must be equal on "
                "all ranks.",
                parse_algorithm},
@@ -192,6 +199,15 @@ constexpr std::array kRows = {
                "A random text, new for each job and equal on its ranks. They prove to each other that they have it "
                "before the rendezvous tells or believes anything. NCCL jobs and the PyTorch backend do not use it.",
                [](std::string_view v, Settings&) { return v.size() >= 16; }},
+    SettingRow{"SENNIT_SERVERS", "up to 256 of HOST, HOST:PORT or [IPV6]:PORT, with commas", "unset",
+               "The hosts that run sennit serve, at port 29600 unless another is given. They add up large "
+               "all-reduces, which saves the workers' bytes. Must be equal on all ranks.",
+               parse_servers},
+    // As with the rendezvous's secret.
+    SettingRow{"SENNIT_TOKEN", "any text", "unset",
+               "A long random text that sennit serve and its jobs share. They prove to each other that they have it. "
+               "Without it, a server takes only its own user's jobs on its own host.",
+               [](std::string_view, Settings&) { return true; }},
     SettingRow{"SENNIT_ARBITER", "on or off", "on",
                "Whether the job takes turns on the network with the other jobs of its hosts.", check<parse_arbiter>},
     SettingRow{"SENNIT_ARBITER_DIR", "an absolute path", "unset",
@@ -269,12 +285,12 @@ Settings parse_settings(const std::function<const char*(const char*)>& lookup) {
     const char* raw = lookup(row.name.data());
     std::string_view value = trimmed(raw != nullptr ? raw : "");
     if (value.empty() || row.parse(value, settings)) continue;
-    std::string shown = row.name.ends_with("_SECRET") ? "..." : printable(value);
+    std::string shown = row.is_secret() ? "..." : printable(value);
     std::string complaint = text("{}='{}' is not valid", row.name, shown);
     if (!row.forgiving) fail(Fault::kInvalidArgument, "{}; use {}", complaint, row.values);
     settings.remarks.push_back({LogLevel::kWarn, text("{} and is ignored; use {}", complaint, row.values)});
   }
-  bool rank_order = settings.algorithm <= AlgorithmChoice::kDirect;
+  bool rank_order = settings.algorithm <= AlgorithmChoice::kDirect || settings.algorithm == AlgorithmChoice::kServers;
   if (settings.deterministic && !rank_order) {
     fail(Fault::kInvalidArgument,
          "SENNIT_ALGORITHM={} does not add in rank order, which SENNIT_DETERMINISTIC=1 asks for; unset one of them",

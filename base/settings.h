@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/clock.h"
+#include "base/host_port.h"
 #include "base/log.h"
 #include "base/wire.h"
 
@@ -19,7 +20,7 @@ enum class TransportChoice : uint8_t { kAuto, kTcp, kShm, kVerbs };
 enum class CollNetChoice : uint8_t { kAuto, kOn, kOff };
 enum class CollNetReduce : uint8_t { kCpu, kGpu };
 enum class GpuWait : uint8_t { kHost, kStream };
-enum class AlgorithmChoice : uint8_t { kAuto, kOneShot, kDirect, kRadix, kRing, kTwoLevel };
+enum class AlgorithmChoice : uint8_t { kAuto, kOneShot, kDirect, kRadix, kRing, kTwoLevel, kServers };
 enum class AddressFamily : uint8_t { kAny, kIpv4, kIpv6 };
 enum class PlanChoice : uint8_t { kAuto, kWhole, kSplit, kEqual, kUnequal };
 enum class OverlapChoice : uint8_t { kOff, kCpu, kOn };
@@ -72,6 +73,7 @@ struct Settings {
   GpuWait gpu_wait = GpuWait::kHost;
   RdmaSettings rdma;
   std::string rendezvous;
+  std::vector<HostPort> servers;
   std::string socket_ifname;
   AddressFamily socket_family = AddressFamily::kAny;
   std::string host_id;
@@ -100,6 +102,8 @@ struct SettingRow {
   std::string_view meaning;
   bool (*parse)(std::string_view value, Settings& into);
   bool forgiving = false;  // a bad value is a warning, and counts as unset
+
+  bool is_secret() const { return name.ends_with("_SECRET") || name.ends_with("_TOKEN"); }
 };
 
 std::span<const SettingRow> setting_rows();

@@ -11,6 +11,7 @@
 #include "cli/predict.h"
 #include "cli/predict/units.h"
 #include "cli/run.h"
+#include "cli/serve.h"
 #include "cli/settings.h"
 #include "cli/top.h"
 #include "cli/topo.h"
@@ -113,6 +114,21 @@ CLI::App* add_predict(CLI::App& program, PredictOptions& options) {
   return predict;
 }
 
+CLI::App* add_serve(CLI::App& program, ServeOptions& options) {
+  CLI::App* serve = program.add_subcommand("serve", "Run a reduction server, for jobs that name it in SENNIT_SERVERS");
+  serve->add_option("--port", options.port, text("{} by default; 0 takes any that is free", kServerPort));
+  serve->add_option("--listen", options.address, "By default all addresses, or loopback if SENNIT_TOKEN is unset")
+      ->type_name("ADDRESS");
+  add_parsed(*serve, "--memory", options.memory, parse_server_memory, "The most for the jobs' data; 1G by default")
+      ->type_name("SIZE");
+  serve->add_option("--max-groups", options.most_groups, "The most groups or communicators at once; 256 by default")
+      ->check(CLI::Range(1, 65536));
+  add_parsed(*serve, "--speed", options.speed, parse_bandwidth,
+             "The link's speed, which sets this server's share; by default what the NICs report")
+      ->type_name("RATE");
+  return serve;
+}
+
 // Where sennit's own words end. CLI11 never sees COMMAND, in which it would find flags and lists.
 size_t count_own_words(std::span<char*> words, const CLI::App& run) {
   if (words.size() < 2 || std::string_view(words[1]) != "run") return words.size();
@@ -159,6 +175,8 @@ int dispatch(std::span<char*> words) {
   CLI::App* topo_command = add_topo(program, topo_options);
   PredictOptions predict_options;
   CLI::App* predict_command = add_predict(program, predict_options);
+  ServeOptions serve_options;
+  CLI::App* serve_command = add_serve(program, serve_options);
   program.require_subcommand(0, 1);
 
   size_t own = count_own_words(words, *run_command);
@@ -182,6 +200,10 @@ int dispatch(std::span<char*> words) {
   }
   if (predict_command->parsed()) {
     predict(predict_options);
+    return 0;
+  }
+  if (serve_command->parsed()) {
+    serve(serve_options);
     return 0;
   }
   if (!run_command->parsed()) return refuse("name a subcommand");

@@ -44,7 +44,7 @@ Listing examine(const Variables& all, const Variables& inherited) {
       listing.entries.push_back({&row, row.fallback, "default"});
       continue;
     }
-    std::string_view shown = row.name.ends_with("_SECRET") ? "hidden" : std::string_view(found->second);
+    std::string_view shown = row.is_secret() ? "hidden" : std::string_view(found->second);
     listing.entries.push_back({&row, shown, inherited.contains(row.name) ? "environment" : "nccl.conf"});
     // Alone, since parsing stops at the first bad value.
     judge(lookup_in({*found}), listing);

@@ -290,6 +290,8 @@ std::shared_ptr<Link> Endpoint::link_to(const Card& peer, uint32_t reader) {
 }
 
 bool Endpoint::broke(const Link& link) const { return link.failure() != nullptr && !link.peer_leaving(); }
+const Error* Endpoint::failure(const Link& link) const { return link.failure(); }
+bool Endpoint::hears(const Link& link) const { return link.connected() && !link.silent(); }
 bool Endpoint::silent(const Link& link) const { return link.silent(); }
 std::string Endpoint::describe(const Link& link) const { return link.describe(); }
 

@@ -86,6 +86,10 @@ class Endpoint {
 
   // Whether the link has failed without a goodbye from its peer.
   bool broke(const Link& link) const;
+  // Why it has failed, in any way, or null.
+  const Error* failure(const Link& link) const;
+  // Whether it has a rail, on which heartbeats come.
+  bool hears(const Link& link) const;
   // Whether its peer has missed heartbeats, or cannot be reached.
   bool silent(const Link& link) const;
   // For messages: the peer's host name and process, and the transport.

@@ -4,12 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "sennit.h"
+#include "cli/library.h"
 
 namespace sennit::cli {
 
-// The processes that a launcher has started, or this one alone, joined over TCP through the library's C API. The
-// library is opened at run time, so that the other subcommands start without it. Everything throws on failure.
+// The processes that a launcher has started, or this one alone, joined over TCP through the library's C API.
+// Everything throws on failure.
 class Job {
  public:
   Job();
@@ -24,11 +24,7 @@ class Job {
   void wait_for_late_ranks();
 
  private:
-  template <class Function>
-  Function* find(const char* name) const;
-  void check(sennit_status status) const;
-
-  void* library_;  // never closed
+  Library library_;
   std::shared_ptr<sennit_group> group_;
   int rank_ = 0;
   int size_ = 1;

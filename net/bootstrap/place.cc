@@ -4,12 +4,13 @@
 #include <netdb.h>
 #include <netinet/in.h>
 
-#include <algorithm>
+#include <cerrno>
 #include <climits>
 #include <cstring>
 #include <memory>
 
 #include "base/error.h"
+#include "base/host_port.h"
 
 namespace sennit::net::bootstrap {
 namespace {
@@ -37,19 +38,12 @@ Descriptor listen_on(const IpAddress& address, uint16_t port) {
 }  // namespace
 
 Place Place::parse(std::string_view value, std::string_view source) {
-  size_t colon = value.rfind(':');
-  std::string_view host = value.substr(0, colon);
-  int64_t port = colon == std::string_view::npos ? 0 : parse_integer(value.substr(colon + 1)).value_or(0);
-  bool bracketed = host.starts_with('[') && host.ends_with(']');
-  if (bracketed) host = host.substr(1, host.size() - 2);
-  bool plain = std::ranges::all_of(host, [&](char letter) {
-    return letter > ' ' && letter < 0x7f && std::strchr(bracketed ? "[]/," : "[]/,:", letter) == nullptr;
-  });
-  if (host.empty() || !plain || port < 1 || port > UINT16_MAX) {
+  std::optional<HostPort> place = parse_host_port(value);
+  if (!place) {
     fail(Fault::kInvalidArgument, "{} gives '{}', which is not HOST:PORT or [IPV6]:PORT with a port from 1 to 65535",
          source, printable(value));
   }
-  return {std::string(host), static_cast<uint16_t>(port)};
+  return {place->host, place->port};
 }
 
 std::string Place::to_string() const {
@@ -74,6 +68,30 @@ Descriptor listen_at(const Place& place) {
   }
   return {};
 }
+
+Descriptor listen_only_at(Place& place) {
+  Descriptor listener;
+  if (place.host == "::") {
+    listener = listen_at(place);
+  } else {
+    listener = listen_on(IpAddress::from(resolve(place).front().get()).value_or(IpAddress::loopback(false)), place.port);
+  }
+  SocketAddress local{.length = sizeof local.storage};
+  if (!listener || getsockname(listener.get(), reinterpret_cast<sockaddr*>(&local.storage), &local.length) != 0) {
+    fail(Fault::kSystem, "cannot listen at {}: {}; choose another {}", printable(place.to_string()),
+         describe_errno(errno), errno == EADDRINUSE || errno == EACCES ? "port" : "address");
+  }
+  place.port = ntohs(reinterpret_cast<const sockaddr_in*>(local.get())->sin_port);  // where IPv6 has it too
+  return listener;
+}
+
+std::string origin_of(const SocketAddress& peer) {
+  constexpr std::string_view kMappedIpv4 = "::ffff:";
+  std::string address = IpAddress::from(peer.get()).value_or(IpAddress{}).to_string();
+  return address.starts_with(kMappedIpv4) ? address.substr(kMappedIpv4.size()) : address;
+}
+
+bool is_shortage(int code) { return code == EMFILE || code == ENFILE || code == ENOBUFS || code == ENOMEM; }
 
 std::vector<SocketAddress> resolve(const Place& place) {
   std::vector<SocketAddress> found;

@@ -29,6 +29,15 @@ Descriptor open_stream(int family);
 // both families, since others may know this host by an address that it does not. Empty on failure, with errno set.
 Descriptor listen_at(const Place& place);
 
+// Listens at the host's first address alone, or at all for "::". Fills in a port of 0. Throws on failure.
+Descriptor listen_only_at(Place& place);
+
+// A caller's address, for people.
+std::string origin_of(const SocketAddress& peer);
+
+// Whether accept failed for lack of descriptors or memory.
+bool is_shortage(int code);
+
 // Asks the resolver unless the host is an address or "localhost". Throws if there is no answer.
 std::vector<SocketAddress> resolve(const Place& place);
 

@@ -36,12 +36,6 @@ struct Seat {
   int connections = 0;  // a rank may reach us by several addresses at once
 };
 
-std::string origin_of(const SocketAddress& peer) {
-  constexpr std::string_view kMappedIpv4 = "::ffff:";
-  std::string address = IpAddress::from(peer.get()).value_or(IpAddress{}).to_string();
-  return address.starts_with(kMappedIpv4) ? address.substr(kMappedIpv4.size()) : address;
-}
-
 class Server {
  public:
   Server(const Request& request, const Place& place, Descriptor listener)
@@ -146,8 +140,7 @@ class Server {
       });
       if (!stream) {
         // accept reports a shortage even with nobody waiting, which only the first call can rule out.
-        bool shortage = errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM;
-        if (shortage && count == 0) make_room(errno);
+        if (is_shortage(errno) && count == 0) make_room(errno);
         return;
       }
       greet(Channel(std::move(stream)), origin_of(peer));
