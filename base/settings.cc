@@ -150,7 +150,6 @@ constexpr std::array kRows = {
                "bf16 sends float32 sums of 1 MiB or more as bfloat16, which halves their bytes and rounds their "
                "results. Must be equal on all ranks.",
                [](std::string_view v, Settings& s) { return parse_choice(v, kWireNames, s.wire); }},
-    SettingRow{"SENNIT_ALGORITHM", "auto, one-shot, direct, radix, radix:K, ring or two-level", "auto",
     SettingRow{"SENNIT_ALGORITHM", "auto, one-shot, direct, radix, radix:K, ring, two-level or servers", "auto",
                "For diagnosis: overrides the cost model for the collectives that have this algorithm. Must be equal on "
                "all ranks.",

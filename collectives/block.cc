@@ -36,7 +36,7 @@ class Block::Outgoing final : public net::Send {
 
   int peer() const { return block_.schedule.steps[step].peer; }
   void on_done() override { block_.on_transfer_done(step); }
-  void on_failed(const net::Failure& failure) override { block_.task_->on_block_failed({failure, peer(), signature}); }
+  void on_failed(const net::Failure& failure) override { block_.on_transfer_failed(step, failure, signature); }
 
  private:
   Block& block_;
@@ -57,7 +57,7 @@ class Block::Incoming final : public net::Receive {
     if (size == capacity || narrow) return block_.on_received(step);
     on_failed({Error(Fault::kMismatch, text("a message of {} bytes met a receive of {} bytes", size, capacity)), {}});
   }
-  void on_failed(const net::Failure& failure) override { block_.task_->on_block_failed({failure, peer(), signature}); }
+  void on_failed(const net::Failure& failure) override { block_.on_transfer_failed(step, failure, signature); }
 
  private:
   Block& block_;
@@ -95,12 +95,41 @@ void Block::start(Roster& roster, Task& task, uint32_t name, device::Stage& stag
 void Block::start(Roster& roster, Task& task, uint32_t name) {
   reset(roster, task, name);
   scratch_ = own_scratch_.data();
-  if (schedule.scratch_bytes > own_scratch_.size()) {
-    pooled_scratch_ = roster.engine().endpoint().buffers().take(schedule.scratch_bytes);
-    scratch_ = pooled_scratch_.data();
-    roster.engine().add_scratch(schedule.scratch_bytes);
-  }
+  if (schedule.scratch_bytes > own_scratch_.size()) lease_scratch(0);
   run_ready();
+}
+
+// The first `kept` bytes move along.
+void Block::lease_scratch(uint64_t kept) {
+  net::Buffer buffer = roster_->engine().endpoint().buffers().take(schedule.scratch_bytes);
+  std::memcpy(buffer.data(), scratch_, kept);
+  pooled_scratch_ = std::move(buffer);
+  scratch_ = pooled_scratch_.data();
+  roster_->engine().add_scratch(schedule.scratch_bytes - std::exchange(pooled_bytes_, schedule.scratch_bytes));
+}
+
+void Block::start_sequel() {
+  ServerSet lost;
+  std::memcpy(static_cast<void*>(&lost), scratch_, sizeof lost);
+  uint64_t kept = schedule.scratch_bytes;
+  task_->on_verdict(name_, lost, schedule);
+  if (schedule.scratch_bytes > std::max<uint64_t>(kept, own_scratch_.size())) lease_scratch(kept);
+  reset(*roster_, *task_, name_);
+}
+
+bool Block::abandon(int server) {
+  uint32_t ended_before = ended_;
+  auto drop = [&](auto& transfer) {
+    if (transfer.peer() != server || !(transfer.pending() || states_[transfer.step].failed)) return;
+    roster_->engine().endpoint().cancel(transfer);
+    states_[transfer.step].failed = false;
+    end(transfer.step);
+  };
+  for (size_t i = 0; i < sends_used_; ++i) drop(*sends_[i]);
+  for (size_t i = 0; i < receives_used_; ++i) drop(*receives_[i]);
+  if (ended_ == ended_before) return false;
+  run_ready();
+  return true;
 }
 
 void Block::cancel() {
@@ -115,7 +144,7 @@ void Block::release_scratch() {
   if (std::exchange(tried_packing_, false)) packed_ = {};
   if (!pooled_scratch_) return;
   pooled_scratch_ = {};
-  roster_->engine().remove_scratch(schedule.scratch_bytes);
+  roster_->engine().remove_scratch(std::exchange(pooled_bytes_, 0));
 }
 
 std::byte* Block::address_of(const Place& place) const {
@@ -130,6 +159,10 @@ std::byte* Block::address_of(const Place& place) const {
 void Block::run_ready() {
   try {
     while (begun_ < ready_count_) begin(ready_[begun_++]);
+    if (schedule.has_sequel && ended_ == schedule.steps.size()) {
+      start_sequel();
+      while (begun_ < ready_count_) begin(ready_[begun_++]);
+    }
   } catch (...) {
     return task_->on_block_failed({{current_error(), {}}});
   }
@@ -141,17 +174,54 @@ void Block::run_ready() {
 void Block::begin(uint32_t index) {
   if (stage_ != nullptr) return begin_on_device(index);
   const Step& step = schedule.steps[index];
-  if (step.action == Action::kSend) return post_send(index);
-  if (step.action == Action::kReceive) return post_receive(index);
-  if (step.bytes > 0 && !states_[index].reduced) step.action == Action::kReduce ? reduce(step) : copy(step);
+  if (step.action == Action::kSend || step.action == Action::kReceive) {
+    return roster_->is_server(step.peer) ? begin_with_server(index) : post(index);
+  }
+  if (step.action == Action::kTally) {
+    tally(step);
+  } else if (step.bytes > 0 && !states_[index].reduced) {
+    step.action == Action::kReduce ? reduce(step) : copy(step);
+  }
   end(index);
 }
 
-// A narrowed call copies only from its buffers to scratch memory.
+void Block::begin_with_server(uint32_t index) {
+  const Step& step = schedule.steps[index];
+  if (roster_->has_given_up(step.peer)) return end(index);
+  if (step.action == Action::kSend) {
+    net::Signature signature = task_->signature_for(step.peer, true);
+    DataType type = task_->coding == Coding::kNarrowed ? DataType::kBfloat16 : task_->type;
+    roster_->tell_server(step.peer, {.signature_count = signature.count,
+                                     .signature_shape = signature.shape,
+                                     .sequence = sequence_,
+                                     .block = name_,
+                                     .bytes = static_cast<uint32_t>(step.bytes),
+                                     .divisor = step.divisor,
+                                     .priority = task_->priority,
+                                     .kind = servers::Order::Kind::kSum,
+                                     .type = static_cast<uint8_t>(type),
+                                     .op = static_cast<uint8_t>(task_->op)});
+  }
+  post(index);
+}
+
+void Block::tally(const Step& step) {
+  ServerSet lost = roster_->given_up();
+  for (uint32_t i = 0; i < step.sources; ++i) {
+    ServerSet more;
+    std::memcpy(static_cast<void*>(&more), address_of(schedule.sources[step.first_source + i]), sizeof more);
+    lost |= more;
+  }
+  std::memcpy(address_of(step.place), &lost, sizeof lost);
+}
+
+// A narrowed call copies only between its buffers and scratch memory.
 void Block::copy(const Step& step) {
   std::byte* source = address_of(schedule.sources[step.first_source]);
   std::byte* target = address_of(step.place);
-  if (task_->coding == Coding::kNarrowed) {
+  if (is_wide(step.place, *task_)) {
+    kernels::widen(source, step.bytes / sizeof(uint16_t), target, store_for(step, *task_));
+  } else if (task_->coding == Coding::kNarrowed) {
     float factor = 1;
     if (step.action == Action::kScale) std::memcpy(&factor, task_->factor.data(), sizeof factor);
     kernels::narrow(source, step.bytes / sizeof(uint16_t), target, factor);
@@ -213,6 +283,11 @@ void Block::end(uint32_t index) {
 void Block::on_transfer_done(uint32_t index) {
   end(index);
   run_ready();
+}
+
+void Block::on_transfer_failed(uint32_t index, const net::Failure& failure, const net::Signature& signature) {
+  states_[index].failed = true;
+  task_->on_block_failed({failure, schedule.steps[index].peer, signature});
 }
 
 void Block::on_received(uint32_t index) {

@@ -44,7 +44,10 @@ class Task {
   virtual ~Task() = default;
   virtual net::Signature signature_for(int peer, bool sending) const = 0;
   virtual void on_block_done(Block& block) = 0;
+  // If the peer is a server, this must abandon it or cancel the block.
   virtual void on_block_failed(const Setback& setback) = 0;
+  // Replaces a schedule that has a sequel with that.
+  virtual void on_verdict(uint32_t /*name*/, const ServerSet& /*lost*/, Schedule& /*schedule*/) {}
 };
 
 // The one executor: it runs a schedule, starting each step when those before it are done.
@@ -66,6 +69,10 @@ class Block : public ListNode<> {
   // Stops all use of the call's memory, but for what a stage has given the GPU. No callback follows.
   void cancel();
 
+  // Ends its transfers with a server that the roster has given up, as if they were done. If there were any, it returns
+  // true, and may have ended.
+  bool abandon(int server);
+
   // For its stage.
   std::byte* address_of(const Place& place) const;
   // Older operations go first, and within one the earlier blocks, so that its pipeline drains from the front.
@@ -82,7 +89,11 @@ class Block : public ListNode<> {
 
   void reset(Roster& roster, Task& task, uint32_t name);
   void run_ready();
+  void start_sequel();
+  void lease_scratch(uint64_t kept);
   void begin(uint32_t index);
+  void begin_with_server(uint32_t index);
+  void tally(const Step& step);
   void begin_on_device(uint32_t index);
   void post(uint32_t index);
   std::byte* aim(uint32_t index, net::Transfer& transfer) const;
@@ -96,6 +107,7 @@ class Block : public ListNode<> {
   bool must_widen(uint32_t index, uint64_t message_bytes) const;
   bool consume(uint32_t index, std::span<const std::byte> message);
   void on_transfer_done(uint32_t index);
+  void on_transfer_failed(uint32_t index, const net::Failure& failure, const net::Signature& signature);
   void on_received(uint32_t index);
   void release_scratch();
 
@@ -106,6 +118,7 @@ class Block : public ListNode<> {
   uint32_t sequence_ = 0;
   std::byte* scratch_ = nullptr;  // the stage's, or one of the next two
   net::Buffer pooled_scratch_;
+  uint64_t pooled_bytes_ = 0;
   alignas(64) std::array<std::byte, 256> own_scratch_{};
 
   // Of Coding::kPacked: what the sends read, as bfloat16, unless that would lose bits. Releases wait for no room, so
@@ -116,6 +129,7 @@ class Block : public ListNode<> {
   struct StepState {
     uint32_t waits_for = 0;
     bool reduced = false;  // already, where its last input arrived
+    bool failed = false;   // its transfer has, and the step has not ended
     bool widened = false;  // already, from where the transport held it
   };
   std::vector<StepState> states_;

@@ -1,4 +1,4 @@
-// A group's operations. group_start.cc forms groups, and group_failure.cc ends them.
+// A group's operations. group_start.cc forms groups, group_servers.cc finds their servers, and group_failure.cc ends them.
 #include "collectives/group.h"
 
 namespace sennit {
@@ -15,6 +15,7 @@ Group::~Group() {
     fail_everywhere({Fault::kPeerLost, text("rank {} left the group with operations still open", rank())}, rank());
   }
   await_drain(lock);
+  pool_.leave();
   endpoint().close(roster_.mailbox());
   while (Operation* operation = operations_.first()) discard(*operation);
   while (Held* held = helds_.first()) delete held;

@@ -123,8 +123,12 @@ class Group final : private net::Mailbox, private Scheduler::Listener, private L
   void end_failed();
   void await_drain(net::Endpoint::Lock& lock);
   uint32_t take_pair_sequence(const Operation& operation);
+  void lose_server(size_t server, std::string_view why);
+  void notice_lost_server(size_t server, std::string_view why);
+  void use_servers(const std::vector<servers::Posting>& postings);
 
   void agree();
+  std::vector<servers::Posting> find_servers(const Cluster& cluster);
 
   void on_notice(const std::shared_ptr<net::Link>& link, std::span<const std::byte> notice) override;
   void on_early() override { lookout_.match(); }
@@ -143,7 +147,8 @@ class Group final : private net::Mailbox, private Scheduler::Listener, private L
   Roster roster_;
   Cluster cluster_;
   unsigned generation_ = 0;
-  Scheduler scheduler_{roster_, cluster_, *this};
+  servers::Pool pool_{roster_};
+  Scheduler scheduler_{roster_, cluster_, pool_, *this};
   Watchdog watchdog_{roster_};
   Lookout lookout_{roster_, *this};
 

@@ -65,6 +65,7 @@ void Group::fail_here(const Error& error, int origin) {
   failure_origin_ = origin;
   scheduler_.stop();
   lookout_.stop();
+  pool_.leave();
   end_failed();
   if (!drained_ && error.fault() == Fault::kTimedOut) {
     log(LogLevel::kWarn, "{}; the call ends once the GPU has finished the work that it was given", error.what());
@@ -107,14 +108,16 @@ void Group::on_notice(const std::shared_ptr<net::Link>& /*link*/, std::span<cons
   Notice head;
   if (notice.size() < sizeof head) return;
   std::memcpy(&head, notice.data(), sizeof head);
+  std::string_view words(reinterpret_cast<const char*>(notice.data()) + sizeof head, notice.size() - sizeof head);
+  if (head.kind == Notice::Kind::kServerLost) return lose_server(static_cast<size_t>(head.value), printable(words));
   if (head.kind != Notice::Kind::kFailure) return watchdog_.on_notice(head, next_sequence_, scheduler_);
   bool known = head.value >= static_cast<int>(Fault::kMismatch) && head.value <= static_cast<int>(Fault::kInternal);
-  std::string_view words(reinterpret_cast<const char*>(notice.data()) + sizeof head, notice.size() - sizeof head);
   fail_everywhere({known ? static_cast<Fault>(head.value) : Fault::kInternal, printable(words)}, head.rank);
 }
 
 void Group::on_failed(const Operation& operation, const Setback& setback) {
   const auto& [failure, peer, mine] = setback;
+  if (roster_.is_server(peer)) return notice_lost_server(peer - size(), failure.error.what());
   if (failure.theirs) return fail_everywhere(disagreement(operation, rank(), mine, peer, *failure.theirs), rank());
   Fault fault = failure.error.fault();
   std::string call = describe(operation.signature);
@@ -147,6 +150,9 @@ void Group::on_unmatched(net::Link& link, uint32_t theirs, const net::Key& key, 
 }
 
 void Group::on_tick(Time now) {
+  while (std::optional<servers::Pool::Trouble> trouble = pool_.find_trouble(now)) {
+    notice_lost_server(trouble->server, trouble->why);
+  }
   if (std::optional<Error> error = watchdog_.tick(now, scheduler_)) fail_everywhere(*error, rank());
 }
 

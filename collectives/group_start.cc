@@ -3,6 +3,7 @@
 #include <map>
 #include <numeric>
 
+#include "base/hash.h"
 #include "base/log.h"
 #include "collectives/device/pins.h"
 #include "collectives/group.h"
@@ -16,6 +17,7 @@ struct Introduction {
   uint64_t host_id = 0;
   uint64_t kernel_id = 0;
   uint64_t block_size = 0;
+  uint64_t servers = 0;  // a digest of their names; 0 for none
   int32_t kernel_cores = 0;
   int32_t speed_mbps = 0;
   int32_t own_rdma_mbps = 0;   // of the ports that it stripes over
@@ -37,6 +39,12 @@ int speed_of(std::span<const net::RdmaPort> ports) {
   return speed;
 }
 
+uint64_t digest_of(const std::vector<HostPort>& servers) {
+  std::string names;
+  for (const HostPort& server : servers) names += text("{}:{},", server.host, server.port);
+  return servers.empty() ? 0 : stable_hash(names);
+}
+
 Introduction introduce(const net::Endpoint& endpoint) {
   const Settings& settings = endpoint.settings();
   const net::Host& host = endpoint.host();
@@ -45,6 +53,7 @@ Introduction introduce(const net::Endpoint& endpoint) {
   return {.host_id = host.host_id,
           .kernel_id = host.kernel_id,
           .block_size = settings.block_size,
+          .servers = digest_of(settings.servers),
           .kernel_cores = host.kernel_cores,
           .speed_mbps = speed,
           .own_rdma_mbps = speed_of(std::span(host.rdma_ports).first(host.own_ports)),
@@ -70,6 +79,9 @@ void require_same_settings(const std::vector<Introduction>& all) {
   require_same("SENNIT_DETERMINISTIC", [](const Introduction& one) { return int{one.deterministic}; });
   require_same("SENNIT_WIRE", [](const Introduction& one) { return name_of(one.wire); });
   require_same("SENNIT_ALGORITHM", [](const Introduction& one) { return algorithm_setting(one.algorithm, one.radix); });
+  require_same("SENNIT_SERVERS", [](const Introduction& one) {
+    return one.servers != 0 ? text("a list with digest {:08x}", one.servers >> 32) : "unset";
+  });
   require_same("SENNIT_BLOCK_SIZE",
                [](const Introduction& one) { return one.block_size > 0 ? std::to_string(one.block_size) : "unset"; });
 }
@@ -163,14 +175,19 @@ void Group::agree() {
   require_same_settings(all);
   Cluster cluster = cluster_of(all);
   if (cluster.wire == Wire::kBfloat16 && rank() == 0 && size() > 1) announce_narrow_wire();
+  std::vector<servers::Posting> postings = find_servers(cluster);
   const net::Host& host = endpoint().host();
   auto neighbours = std::ranges::count(all, host.kernel_id, &Introduction::kernel_id);
 
   net::Endpoint::Lock lock = endpoint().lock();
   cluster_ = std::move(cluster);
   roster_.set_gpu_direct(gpu_direct_peers(all, all[rank()]));
+  if (!postings.empty()) use_servers(postings);
   ++generation_;
   if (neighbours > host.kernel_cores) endpoint().expect_crowding();
+  lock.unlock();
+  // No member may tell of a lost server before all know their servers.
+  if (!postings.empty()) run({});
 }
 
 std::unique_ptr<Group> Group::split(int color, int key) {

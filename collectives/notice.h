@@ -10,6 +10,7 @@ struct Notice {
     kFailure,   // `rank` failed the group with the fault `value`. The error's text follows
     kRollCall,  // `rank` asks who has not started the collective `sequence`, for the `value`th time
     kLate,      // `rank` had not
+    kServerLost,  // the reduction server numbered `value` is given up. The cause follows
   };
 
   Kind kind = Kind::kFailure;

@@ -42,15 +42,27 @@ void Operation::plan_anew(const Shape& wanted, const Cluster& cluster, int rank,
   shape.in_place = false;
   rank_order_ = rank_order;
   own_signature_ = signature_of(shape);
-  only_block_built = false;
-  plan = is_point_to_point(shape.collective) ? plan_pair(shape) : plan_call(cluster, shape, rank_order);
+  follow(is_point_to_point(shape.collective) ? plan_pair(shape) : plan_call(cluster, shape, rank_order));
+  wants_servers = plan.algorithm == Algorithm::kServed;
+  left_out_.reset();
   type = shape.type;
   op = shape.op;
-  streaming = plan.streaming;
-  coding = plan.coding;
   if (rank == 0 && log_enabled(LogLevel::kDebug)) {
     log(LogLevel::kDebug, "{} on {} ranks: {}", describe(own_signature_), cluster.size(), describe(plan));
   }
+}
+
+void Operation::follow(const Plan& chosen) {
+  plan = chosen;
+  streaming = plan.streaming;
+  coding = plan.coding;
+  only_block_built = false;
+}
+
+void Operation::leave_out(const ServerSet& lost, const Cluster& cluster) {
+  if (lost == left_out_) return;
+  follow(plan_call(cluster, shape, rank_order_, lost));
+  left_out_ = lost;
 }
 
 void Operation::build(const Cluster& cluster, int rank, uint32_t block, Schedule& into) const {
@@ -65,6 +77,7 @@ void Operation::build(const Cluster& cluster, int rank, uint32_t block, Schedule
   step.tag = kPointToPointTag;
   into.steps.assign(1, step);
   into.scratch_bytes = 0;
+  into.has_sequel = false;
 }
 
 bool Operation::awaits_stream() const { return device && device->start && !device->start->reached; }
@@ -82,5 +95,9 @@ net::Signature Operation::signature_for(int peer, bool sending) const {
 void Operation::on_block_done(Block& block) { scheduler->on_block_done(*this, block); }
 
 void Operation::on_block_failed(const Setback& setback) { scheduler->on_block_failed(*this, setback); }
+
+void Operation::on_verdict(uint32_t name, const ServerSet& lost, Schedule& schedule) {
+  scheduler->on_verdict(*this, name, lost, schedule);
+}
 
 }  // namespace sennit

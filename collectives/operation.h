@@ -52,6 +52,9 @@ class Operation final : public Task,
   // Starts only when every collective before it has ended.
   bool fenced = false;
 
+  // With all its group's servers it would use some. Its plan then depends on which are left out.
+  bool wants_servers = false;
+
   Observer observer;
 
   // The parts of a held all-reduce.
@@ -107,11 +110,15 @@ class Operation final : public Task,
   // `generation` changes whenever the cluster does.
   void prepare(const Call& call, const Cluster& cluster, int rank, unsigned generation, bool rank_order);
 
+  // Only before it starts.
+  void leave_out(const ServerSet& lost, const Cluster& cluster);
+
   void build(const Cluster& cluster, int rank, uint32_t block, Schedule& into) const;
 
   net::Signature signature_for(int peer, bool sending) const override;
   void on_block_done(Block& block) override;
   void on_block_failed(const Setback& setback) override;
+  void on_verdict(uint32_t name, const ServerSet& lost, Schedule& schedule) override;
 
  private:
   // A block takes at least this share of the window, which bounds the tiny operations in flight.
@@ -119,9 +126,11 @@ class Operation final : public Task,
 
   uint64_t cost_of_block() const { return std::max({plan.block_bytes, plan.window_bytes / kMostBlocks, uint64_t{1}}); }
   void plan_anew(const Shape& wanted, const Cluster& cluster, int rank, bool rank_order);
+  void follow(const Plan& chosen);
 
   unsigned planned_for_ = 0;  // the generation; 0 for none
   bool rank_order_ = false;
+  ServerSet left_out_;
   net::Signature own_signature_;
 };
 

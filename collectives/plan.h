@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "base/settings.h"
 #include "collectives/schedule.h"
+#include "collectives/server_set.h"
 #include "collectives/shape.h"
 
 // Pure functions from a call to the steps that carry it out. Nothing here is measured, so equal arguments give all
@@ -20,6 +22,12 @@ struct Member {
   int32_t speed_mbps = 0;  // of its NICs together; 0 if unknown
   bool shares_memory = false;
   bool loopback_only = false;
+};
+
+// What a reduction server tells a group.
+struct ServerHost {
+  uint64_t host_id = 0;
+  int32_t speed_mbps = 0;  // 0 if unknown
 };
 
 enum class LinkKind : uint8_t { kSharedMemory, kLoopback, kNetwork };
@@ -37,11 +45,13 @@ struct Layout {
   int32_t speed_mbps = 0;     // of the slowest host that knows its own
   LinkKind within_host = LinkKind::kLoopback;
   LinkKind across_hosts = LinkKind::kNetwork;
+  std::vector<double> server_mbps;  // what each server adds
 };
 
 // A group's members and the settings that they share.
 struct Cluster {
   std::vector<Member> members;
+  std::vector<ServerHost> servers;
   bool deterministic = false;
   AlgorithmChoice algorithm = AlgorithmChoice::kAuto;
   int radix = 2;
@@ -68,6 +78,7 @@ enum class Algorithm : uint8_t {
   kTwoLevel,
   kTwoLevelExchange,
   kDissemination,
+  kServed,
 };
 
 // How a call is cut and routed. Blocks are independent of each other, and every rank starts them in order.
@@ -84,12 +95,15 @@ struct Plan {
   int radix = 0;        // groups per level; of a tree, children per rank
   int owners = 1;       // how many ranks a block is divided among; in two levels, how many of each host
   uint64_t stride = 0;  // the bytes that a block takes from the buffer, or from each share if there is one per rank
+  ServerSet servers;    // those among the owners
+  double served = 0;    // the fraction that they own
 };
 
 // For every collective but send and receive. With `rank_order`, as under SENNIT_DETERMINISTIC.
 // No rank's part can end before every rank has started its own, even with nothing to move: so ranks that disagree
 // about a call always meet, and none reports success.
-Plan plan_call(const Cluster& cluster, const Shape& shape, bool rank_order = false);
+// The servers in `lost` are left out.
+Plan plan_call(const Cluster& cluster, const Shape& shape, bool rank_order = false, const ServerSet& lost = {});
 
 // For a send or receive. On host memory it is one message, which the link cuts into frames.
 Plan plan_pair(const Shape& shape);
@@ -97,6 +111,25 @@ Plan plan_pair(const Shape& shape);
 // Replaces the contents of `into`, and allocates nothing once its vectors and the calling thread's have grown.
 void build_schedule(const Cluster& cluster, const Shape& shape, const Plan& plan, int rank, uint32_t block,
                     Schedule& into);
+
+// The second schedule of a block whose first has a sequel. `lost` is the verdict that the first ended with.
+void build_sequel(const Cluster& cluster, const Shape& shape, const Plan& plan, int rank, uint32_t block,
+                  const ServerSet& lost, Schedule& into);
+
+// The ranks that send to servers: as many lanes as the smallest host has ranks, each with a seat on every host.
+struct Seating {
+  int hosts = 1;
+  int lanes = 1;
+};
+Seating seating_of(const Cluster& cluster);
+std::optional<int> seat_of(const Cluster& cluster, int rank);
+
+// A server's part in a block: it adds what the seats of one lane send, in their order, and sends the result to each.
+void build_server_schedule(int first_seat, int hosts, uint64_t bytes, uint32_t divisor, Schedule& into);
+uint64_t server_scratch(uint64_t hosts, uint64_t bytes);
+
+// For the log: what a group's servers do for a large sum.
+std::string describe_servers(const Cluster& cluster);
 
 // For the log: the algorithm, the block size and the count of blocks.
 std::string describe(const Plan& plan);

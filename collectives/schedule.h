@@ -28,6 +28,7 @@ enum class Action : uint8_t {
   kReduce,   // the sources, in order, into `place`
   kScale,    // the one source times this rank's factor into `place`
   kCopy,     // the one source into `place`. One of no bytes only joins its predecessors
+  kTally,    // the servers that this rank has given up, and those in the sources, into `place`. All are ServerSets
 };
 
 struct Step {
@@ -42,7 +43,7 @@ struct Step {
   // Nothing in this call reads `place` after this step, so large calls may store it past the cache.
   bool final = false;
 
-  // kReduce. With `echoes`, the result is also stored at `echo`, in scratch memory, for later steps to read.
+  // kReduce, and a kSend to a server, which is to divide so. With `echoes`, the result is also stored at `echo`, in scratch memory, for later steps to read.
   uint32_t divisor = 1;
   bool echoes = false;
   Place echo;
@@ -60,6 +61,8 @@ struct Schedule {
   std::vector<Place> sources;
   std::vector<uint32_t> successors;
   uint64_t scratch_bytes = 0;
+  // It ends with a ServerSet at the start of scratch memory, on which a second schedule depends. That keeps the memory.
+  bool has_sequel = false;
 };
 
 }  // namespace sennit

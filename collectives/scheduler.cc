@@ -11,8 +11,8 @@ constexpr uint64_t kScratchLimit = uint64_t{24} << 20;
 
 }  // namespace
 
-Scheduler::Scheduler(Roster& roster, const Cluster& cluster, Listener& listener)
-    : roster_(roster), cluster_(cluster), listener_(listener) {}
+Scheduler::Scheduler(Roster& roster, const Cluster& cluster, servers::Pool& pool, Listener& listener)
+    : roster_(roster), cluster_(cluster), pool_(pool), listener_(listener) {}
 
 Scheduler::~Scheduler() = default;
 
@@ -26,12 +26,19 @@ void Scheduler::submit(Operation& operation) {
   if (operation.independent) {
     independent_.push_back(operation);
     operation.shape.on_device ? device_->admit(operation) : hungry_.push_back(operation);
-  } else if (!in_order_.empty() && (operation.fenced || !fenced_off_.empty())) {
+  } else if (!fenced_off_.empty() || must_wait(operation)) {
     fenced_off_.push_back(operation);
   } else {
     admit(operation);
   }
   fill();
+}
+
+// Which servers a call may use is known only when those far enough before it have ended.
+bool Scheduler::must_wait(const Operation& operation) const {
+  if (in_order_.empty()) return false;
+  return operation.fenced || (operation.wants_servers &&
+                              operation.sequence - in_order_.first()->sequence >= servers::Pool::kCallsUntilLeftOut);
 }
 
 void Scheduler::admit(Operation& operation) {
@@ -41,9 +48,7 @@ void Scheduler::admit(Operation& operation) {
 }
 
 void Scheduler::open_fence() {
-  do {
-    admit(*fenced_off_.pop_front());
-  } while (!fenced_off_.empty() && !fenced_off_.first()->fenced);
+  while (!fenced_off_.empty() && !must_wait(*fenced_off_.first())) admit(*fenced_off_.pop_front());
 }
 
 Operation* Scheduler::next_to_start() {
@@ -81,12 +86,13 @@ void Scheduler::fill() {
 
 void Scheduler::start_block(Operation& operation) {
   uint32_t index = operation.next_block++;
+  if (operation.wants_servers && index == 0) operation.leave_out(pool_.left_out_of(operation.sequence), cluster_);
   bool only = operation.plan.blocks == 1;
   Block& block = only ? operation.only_block : *blocks_.take();
   operation.blocks.push_back(block);
   ++operation.blocks_in_flight;
   if (!only || !operation.only_block_built) operation.build(cluster_, roster_.rank(), index, block.schedule);
-  operation.only_block_built = only;
+  operation.only_block_built = only && !block.schedule.has_sequel;
   block.start(roster_, operation, is_point_to_point(operation.shape.collective) ? operation.tag : index);
 }
 
@@ -99,7 +105,7 @@ void Scheduler::retire(Operation& operation, Block& block) {
 void Scheduler::finish(Operation& operation) {
   List<Operation, ByAge>::remove(operation);
   List<Operation, ByUrgency>::remove(operation);
-  if (!fenced_off_.empty() && in_order_.empty()) open_fence();
+  open_fence();
   listener_.on_finished(operation);
 }
 
@@ -112,6 +118,25 @@ void Scheduler::on_block_done(Operation& operation, Block& block) {
     hungry_.push_back(operation);
   }
   fill();
+}
+
+void Scheduler::on_verdict(Operation& operation, uint32_t block, const ServerSet& lost, Schedule& into) {
+  if (lost.any()) pool_.note_verdict(lost, operation.sequence);
+  build_sequel(cluster_, operation.shape, operation.plan, roster_.rank(), block, lost, into);
+}
+
+// A block that goes on may end, and others start, so the search begins anew each time.
+void Scheduler::abandon(int server) {
+  auto abandon_one = [&] {
+    for (Operation* operation = in_order_.first(); operation != nullptr; operation = in_order_.after(*operation)) {
+      for (Block* block = operation->blocks.first(); block != nullptr; block = operation->blocks.after(*block)) {
+        if (block->abandon(server)) return true;
+      }
+    }
+    return false;
+  };
+  while (abandon_one()) {
+  }
 }
 
 void Scheduler::stop() {

@@ -2,6 +2,7 @@
 
 #include "base/recycler.h"
 #include "collectives/operation.h"
+#include "collectives/servers/pool.h"
 
 namespace sennit {
 
@@ -19,7 +20,7 @@ class Scheduler {
    public:
     virtual ~Listener() = default;
     virtual void on_finished(Operation& operation) = 0;
-    // Must call `stop`.
+    // Must call `stop`, or for a server `abandon`.
     virtual void on_failed(const Operation& operation, const Setback& setback) = 0;
     // After a `stop` that left it `draining`.
     virtual void on_drained() = 0;
@@ -27,7 +28,7 @@ class Scheduler {
     virtual void on_stalled(const Error& error) = 0;
   };
 
-  Scheduler(Roster& roster, const Cluster& cluster, Listener& listener);
+  Scheduler(Roster& roster, const Cluster& cluster, servers::Pool& pool, Listener& listener);
   ~Scheduler();
 
   // Once, before the first operation on device buffers.
@@ -36,6 +37,9 @@ class Scheduler {
 
   // The operation may finish before this returns.
   void submit(Operation& operation);
+
+  // Lets every block go on without a server that the roster has given up.
+  void abandon(int server);
 
   // Cancels and forgets every operation.
   void stop();
@@ -51,10 +55,12 @@ class Scheduler {
 
   void on_block_done(Operation& operation, Block& block);
   void on_block_failed(Operation& operation, const Setback& setback) { listener_.on_failed(operation, setback); }
+  void on_verdict(Operation& operation, uint32_t block, const ServerSet& lost, Schedule& into);
 
  private:
   friend class DeviceScheduler;
 
+  bool must_wait(const Operation& operation) const;
   void admit(Operation& operation);
   void finish(Operation& operation);
   void open_fence();
@@ -65,6 +71,7 @@ class Scheduler {
 
   Roster& roster_;
   const Cluster& cluster_;
+  servers::Pool& pool_;
   Listener& listener_;
   List<Operation, ByAge> in_order_;
   List<Operation, ByAge> independent_;

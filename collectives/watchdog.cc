@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "base/split.h"
 #include "collectives/signature.h"
 
 namespace sennit {
@@ -24,12 +25,18 @@ uint64_t progress_of(const Operation& operation) {
   return progress;
 }
 
-std::vector<int> awaited_by(const Operation& operation) {
+// Ranks, and after them servers.
+std::set<int> peers_awaited_by(const Operation& operation) {
   std::set<int> peers;
   for (Block* block = operation.blocks.first(); block != nullptr; block = operation.blocks.after(*block)) {
     block->awaited_peers(peers);
   }
-  return {peers.begin(), peers.end()};
+  return peers;
+}
+
+std::vector<int> awaited_by(const Operation& operation, const Roster& roster) {
+  std::set<int> peers = peers_awaited_by(operation);
+  return {peers.begin(), peers.lower_bound(roster.size())};
 }
 
 bool awaits_stream(const Scheduler& scheduler, uint32_t sequence) {
@@ -98,7 +105,7 @@ std::optional<Error> Watchdog::watch(Operation& operation, Duration elapsed, Dur
 
 void Watchdog::call_roll(const Operation& operation, int round) {
   if (operation.independent || !follow(operation.sequence, round)) return;
-  for (int peer : awaited_by(operation)) tell(peer, Notice::Kind::kRollCall, roster_.rank());
+  for (int peer : awaited_by(operation, roster_)) tell(peer, Notice::Kind::kRollCall, roster_.rank());
 }
 
 // Makes this roll call the latest, unless a later one is known.
@@ -131,7 +138,7 @@ void Watchdog::on_notice(const Notice& notice, uint32_t next_sequence, const Sch
 }
 
 std::vector<int> Watchdog::silent_among_awaited(const Operation& operation) const {
-  std::vector<int> ranks = awaited_by(operation);
+  std::vector<int> ranks = awaited_by(operation, roster_);
   std::erase_if(ranks, [&](int peer) { return !roster_.engine().endpoint().silent(roster_.link(peer)); });
   return ranks;
 }
@@ -144,8 +151,13 @@ std::string Watchdog::describe_awaited(const Operation& operation) const {
   if (std::vector<int> silent = silent_among_awaited(operation); !silent.empty()) {
     return name_ranks(silent) + ", from which no heartbeat comes";
   }
-  std::vector<int> ranks = awaited_by(operation);
-  return ranks.empty() ? "this rank's own work" : name_ranks(ranks);
+  std::vector<int> ranks = awaited_by(operation, roster_);
+  std::string names = ranks.empty() ? "" : name_ranks(ranks);
+  std::set<int> peers = peers_awaited_by(operation);
+  if (auto server = peers.lower_bound(roster_.size()); server != peers.end()) {
+    append_listed(names, "the reduction server " + roster_.server_name(*server), " and ");
+  }
+  return names.empty() ? "this rank's own work" : names;
 }
 
 std::string Watchdog::describe_stall(const Operation& operation, Duration waited) const {

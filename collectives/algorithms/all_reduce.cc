@@ -38,6 +38,7 @@ void all_reduce(Builder& build) {
     case Algorithm::kTree: tree_all_reduce(build, input, output); break;
     case Algorithm::kTwoLevel:
     case Algorithm::kTwoLevelExchange: two_level_all_reduce(build, input, output); break;
+    case Algorithm::kServed: served_all_reduce(build); break;
     default: direct_all_reduce(build, input, output);
   }
 }

@@ -38,6 +38,7 @@ Announcement announcement_of(const Builder& build) {
       return Level::is_regular(build.size(), build.plan().radix) ? Announcement{} : down_the_line(build);
     case Algorithm::kTree:
       return build.plan().empty && build.plan().radix >= build.size() - 1 ? Announcement{} : down_the_line(build);
+    case Algorithm::kServed:
     case Algorithm::kTwoLevel:
     case Algorithm::kTwoLevelExchange: return down_the_line(build);
     case Algorithm::kDirect: return to_rank_zero(build, shape.root);

@@ -50,6 +50,7 @@ Builder::Builder(const Cluster& cluster, const Shape& shape, const Plan& plan, i
   into.steps.clear();
   into.sources.clear();
   into.scratch_bytes = 0;
+  into.has_sequel = false;
 }
 
 Data Builder::scratch(uint64_t bytes) {
@@ -126,6 +127,14 @@ Data Builder::reduce(const Target& target) {
   return result;
 }
 
+Data Builder::tally(Data into) {
+  into.ready = add_step(Action::kTally, into);
+  for (Data operand : work_.operands) add_source(operand);
+  work_.operands.clear();
+  schedule_.has_sequel = true;
+  return into;
+}
+
 void Builder::finish() {
   uint32_t next = 0;
   for (Step& step : schedule_.steps) {
@@ -153,8 +162,10 @@ Ready Builder::add_step(Action action, Data data) {
 Ready Builder::add_message(Action action, int peer, uint32_t tag, Data data) {
   if (data.bytes == 0 && !keeps_empty_) return Ready::kNow;
   Ready ready = add_step(action, data);
-  schedule_.steps.back().peer = peer;
-  schedule_.steps.back().tag = tag;
+  Step& step = schedule_.steps.back();
+  step.peer = peer;
+  step.tag = tag_base_ + tag;
+  if (peer >= size() && shape_.op == ReduceOp::kAvg) step.divisor = size();
   return ready;
 }
 

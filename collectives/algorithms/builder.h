@@ -65,6 +65,9 @@ class Builder {
   // Messages without bytes make ranks wait for each other, so by default only block 0 has them.
   void keep_empty_messages(bool keep) { keeps_empty_ = keep; }
 
+  // Sets what is added to the tags of later messages, so that a phase can be used twice.
+  void add_to_tags(uint32_t base) { tag_base_ = base; }
+
   Data scratch(uint64_t bytes);
   Ready both(Ready first, Ready second);
   // The same set as a single step, for when many steps wait for many.
@@ -81,6 +84,8 @@ class Builder {
   void add_operand(Data data);
   void receive_operand(int peer, uint32_t tag, uint64_t bytes);
   Data reduce(const Target& target);
+  // In place of `reduce`, for operands that are ServerSets.
+  Data tally(Data into);
 
   void finish();
 
@@ -103,6 +108,7 @@ class Builder {
   Schedule& schedule_;
   Workspace& work_;
   bool keeps_empty_;
+  uint32_t tag_base_ = 0;
   Data last_wide_;  // and its narrowed copy, which several sends may share
   Data last_narrowed_;
 };

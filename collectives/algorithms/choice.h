@@ -1,6 +1,8 @@
 #pragma once
 
 #include <functional>
+#include <optional>
+#include <vector>
 
 #include "collectives/plan.h"
 
@@ -43,6 +45,13 @@ bool narrows_in_rank_order(const Cluster& cluster);
 
 // False for a narrowed sum that would leave the error bound of docs/wire.md, or spend the bytes saved on fewer rounds.
 bool suits_wire(const Problem& problem, const Plan& plan);
+
+// Empty unless servers can take part and would help. The servers in `lost` are left out.
+std::optional<Plan> plan_with_servers(const Problem& problem, bool rank_order, const ServerSet& lost);
+
+// The nominal speed of a host of workers, and what each server adds. One that shares a worker's link adds nothing.
+double worker_mbps(const Cluster& cluster);
+std::vector<double> usable_server_mbps(const Cluster& cluster);
 
 // Whether every sum is formed in one pass over all ranks, in their order.
 constexpr bool keeps_rank_order(Algorithm algorithm) { return algorithm <= Algorithm::kSplit; }

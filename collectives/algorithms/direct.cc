@@ -22,17 +22,20 @@ Data direct_reduce_scatter(Builder& build, const Team& team, const Parts& parts,
   return build.reduce(target);
 }
 
-void direct_all_gather(Builder& build, const Team& team, const Parts& parts, Data own, Data output) {
+Ready direct_all_gather(Builder& build, const Team& team, const Parts& parts, Data own, Data output) {
   if (parts.is_owner(team.self)) {
     if (own.bytes == 0) own.ready = build.funnel(own.ready);
     for (int distance = 1; distance < team.size; ++distance) {
       build.send(team.rank(team.neighbour(distance)), kOutwardTag, own);
     }
   }
+  Ready received = Ready::kNow;
   for (int distance = 1; distance < team.size; ++distance) {
     int owner = team.neighbour(-distance);
-    if (parts.is_owner(owner)) build.receive(team.rank(owner), kOutwardTag, output.slice(parts.of(owner)));
+    if (!parts.is_owner(owner)) continue;
+    received = build.both(received, build.receive(team.rank(owner), kOutwardTag, output.slice(parts.of(owner))).ready);
   }
+  return received;
 }
 
 }  // namespace sennit::algorithms

@@ -2,7 +2,7 @@
 #include <numeric>
 #include <unordered_map>
 
-#include "collectives/plan.h"
+#include "collectives/algorithms/choice.h"
 
 namespace sennit {
 namespace {
@@ -58,6 +58,7 @@ void prepare(Cluster& cluster) {
   }
   if (std::ranges::all_of(members, &Member::shares_memory)) layout.within_host = LinkKind::kSharedMemory;
   if (std::ranges::all_of(members, &Member::loopback_only)) layout.across_hosts = LinkKind::kLoopback;
+  layout.server_mbps = algorithms::usable_server_mbps(cluster);
 }
 
 }  // namespace sennit

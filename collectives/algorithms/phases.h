@@ -11,7 +11,8 @@ namespace sennit::algorithms {
 
 // Members that own nothing get back no bytes.
 Data direct_reduce_scatter(Builder& build, const Team& team, const Parts& parts, Data input, const Target& target);
-void direct_all_gather(Builder& build, const Team& team, const Parts& parts, Data own, Data output);
+// Returns the receives.
+Ready direct_all_gather(Builder& build, const Team& team, const Parts& parts, Data own, Data output);
 
 // The parts must lie one after another, and `own` must be in its place in `output`. Returns the filled output.
 Data radix_reduce_scatter(Builder& build, const Team& team, int radix, const Parts& parts, Data input,
@@ -27,6 +28,7 @@ void ring_all_gather(Builder& build, const Parts& parts, Data own, Data output);
 Data exchange_all_reduce(Builder& build, const Team& team, int radix, Data input, Data output);
 
 void two_level_all_reduce(Builder& build, Data input, Data output);
+void served_all_reduce(Builder& build);
 
 // Over all ranks.
 struct Tree {
@@ -37,6 +39,9 @@ struct Tree {
 // Only the root gets back the total, and only its `own` is used.
 Data tree_reduce(Builder& build, Tree tree, Data input, const Target& target);
 void tree_broadcast(Builder& build, Tree tree, Data own, Data output);
+
+// Leaves in `verdict` the servers that any rank had given up after its `ready`, and makes the schedule have a sequel.
+void tree_vote(Builder& build, Tree tree, Data verdict, Ready ready);
 
 // Whole collectives.
 void all_reduce(Builder& build);

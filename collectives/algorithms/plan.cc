@@ -91,12 +91,16 @@ void adapt_to_device(Problem problem, Plan& plan) {
 }  // namespace
 }  // namespace algorithms
 
-Plan plan_call(const Cluster& cluster, const Shape& shape, bool rank_order) {
+Plan plan_call(const Cluster& cluster, const Shape& shape, bool rank_order, const ServerSet& lost) {
   algorithms::Problem problem(cluster, shape);
   if (reduces(shape.collective) && (cluster.deterministic || algorithms::average_needs_one_pass(shape))) {
     rank_order = true;
   }
   Coding coding = algorithms::coding_allowed(problem);
+  if (!cluster.servers.empty()) {
+    algorithms::Problem as_sent(cluster, shape, coding == Coding::kNarrowed);
+    if (std::optional<Plan> served = algorithms::plan_with_servers(as_sent, rank_order, lost)) return *served;
+  }
   if (coding == Coding::kNarrowed) return algorithms::choose_narrowed(problem, rank_order);
   Plan plan = algorithms::choose(problem, rank_order || coding == Coding::kPacked);
   plan.coding = coding;
@@ -116,12 +120,28 @@ Plan plan_pair(const Shape& shape) {
   return plan;
 }
 
+std::string describe_servers(const Cluster& cluster) {
+  Shape large;
+  large.collective = Collective::kAllReduce;
+  large.type = DataType::kInt32;
+  large.count = uint64_t{1} << 28;
+  Plan plan = plan_call(cluster, large);
+  if (plan.servers.any()) {
+    return text("reduction servers: {} own {:.0f}% of each large all-reduce of {} ranks", plan.servers.count(),
+                100 * plan.served, cluster.size());
+  }
+  return text("reduction servers: these {} ranks do not use them. They save bytes only on hosts of their own, for a "
+              "group on three hosts or more, and under SENNIT_DETERMINISTIC only for one rank on each",
+              cluster.size());
+}
+
 std::string describe(const Plan& plan) {
-  constexpr std::array<std::string_view, 11> kNames = {
+  constexpr std::array<std::string_view, 12> kNames = {
       "local",     "one-shot",           "direct",       "split", "exchange", "radix", "ring", "tree",
-      "two-level", "two-level exchange", "dissemination"};
+      "two-level", "two-level exchange", "dissemination", "servers"};
   std::string line(kNames.at(static_cast<size_t>(plan.algorithm)));
   if (plan.radix > 0 && plan.algorithm != Algorithm::kOneShot) line += text(":{}", plan.radix);
+  if (plan.servers.any()) line += text(":{} with {:.0f}% of the data", plan.servers.count(), 100 * plan.served);
   if (plan.empty) return line + ", no data";
   if (plan.owners > 1) line += text(" over {} owners", plan.owners);
   if (plan.coding != Coding::kPlain)

@@ -50,4 +50,12 @@ void tree_broadcast(Builder& build, Tree tree, Data own, Data output) {
   node.for_each_child([&](int child) { build.send(child, kOutwardTag, data); });
 }
 
+void tree_vote(Builder& build, Tree tree, Data verdict, Ready ready) {
+  Node node(build, tree);
+  node.for_each_child([&](int child) { build.receive_operand(child, kInwardTag, verdict.bytes); });
+  Data ballot = build.tally((node.is_root() ? verdict : build.scratch(verdict.bytes)).after(ready));
+  if (!node.is_root()) build.send(node.parent(), kInwardTag, ballot);
+  tree_broadcast(build, tree, ballot, verdict);
+}
+
 }  // namespace sennit::algorithms

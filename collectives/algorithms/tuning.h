@@ -54,6 +54,15 @@ constexpr uint64_t kMostDeviceMessage = 1 * kMiB;
 constexpr uint64_t kDeviceWindowBlocks = 4;
 constexpr uint64_t kDeviceWindowBytes = 8 * kMiB;
 
+// With reduction servers. The links that lead back idle while the first block goes out, so blocks are small.
+constexpr double kServedBlocks = 64;
+constexpr double kLeastServedPart = 16 * kKiB;
+constexpr uint64_t kServedWindowBlocks = 4;
+constexpr uint64_t kServedWindowBytes = 8 * kMiB;
+constexpr double kPartsInFlight = 8;        // of a larger sum, such as NCCL's chunks
+constexpr double kLeastServerGain = 0.02;  // in bytes saved for each byte of a call
+constexpr int kVoteChildren = 16;
+
 constexpr const LinkTuning& tuning_of(LinkKind kind) { return kLinks.at(static_cast<size_t>(kind)); }
 
 // The link that sets the size of messages and of the window.

@@ -83,7 +83,6 @@ void Session::on_notice(const std::shared_ptr<net::Link>& link, std::span<const 
   } catch (...) {
     end(LogLevel::kWarn, current_error().what());
   }
-  listener_.on_change();
 }
 
 void Session::take(const Order& order) {
@@ -95,8 +94,13 @@ void Session::take(const Order& order) {
   if (!is_same_work(part.order, order)) fail(Fault::kMismatch, "its ranks disagree on a call");
   part.order.priority = std::max(part.order.priority, order.priority);
   if (++part.orders < application_.hosts) return;
+  auto first_seat = static_cast<int>(order.seat - order.seat % application_.hosts);
+  for (int seat = first_seat; seat < first_seat + static_cast<int>(application_.hosts); ++seat) {
+    if (!roster_.has_used(seat)) fail(Fault::kInvalidArgument, "a part was ordered twice");
+  }
   ready_[{-int64_t{part.order.priority}, roster_.engine().next_ticket()}] = part.order;
   awaited_.erase(entry);
+  listener_.on_change();
 }
 
 std::optional<Session::Turn> Session::next_turn() const {
