@@ -10,6 +10,7 @@ void give_fields(const Settings& settings, sennit_internal_take_field take) {
   auto give = [&](const char* name, const auto& value) { take(name, text("{}", value).c_str()); };
   give("log", kLogNames.at(static_cast<size_t>(settings.log_level)));
   give("deterministic", settings.deterministic);
+  give("has_servers", !settings.servers.empty());
   give("wire", name_of(settings.wire));
   give("serve_gloo", settings.serve_gloo);
   give("overlap", kOverlapNames.at(static_cast<size_t>(settings.overlap)));

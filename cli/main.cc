@@ -104,6 +104,8 @@ CLI::App* add_predict(CLI::App& program, PredictOptions& options) {
       ->type_name("TIME");
   add_parsed(*predict, "--wire", options.wire, parse_wire, "sennit's SENNIT_WIRE, exact or bf16; by default exact")
       ->type_name("WIRE");
+  predict->add_option("--servers", options.servers, "How many reduction servers sennit has; none by default")
+      ->check(CLI::Range(0, static_cast<int>(kMostServers)));
   predict->add_option("--plot", options.plot, "Draw the prediction there too")
       ->type_name("FILE.svg")
       ->check([](const std::string& file) {

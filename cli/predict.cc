@@ -14,6 +14,7 @@ void choose_network(const PredictOptions& options, Forecast& forecast) {
   training::Network& network = forecast.network;
   if (measured) network = training::network_behind(*measured);
   network.wire = options.wire;
+  network.servers = options.servers;
   forecast.bandwidth_origin = forecast.latency_origin = Origin::kProfile;
   if (options.bandwidth) {
     network.bandwidth = *options.bandwidth;

@@ -15,6 +15,7 @@ struct PredictOptions {
   std::optional<double> bandwidth;  // in bits per second
   std::optional<training::Time> latency;
   Wire wire = Wire::kExact;
+  int servers = 0;
   std::string plot;
   bool json = false;
 };

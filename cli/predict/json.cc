@@ -32,6 +32,7 @@ std::string forecast_as_json(const Forecast& forecast) {
     object["bits_per_s"] = std::round(forecast.network.bandwidth);
     object["latency_s"] = seconds(forecast.network.latency);
     object["wire"] = name_of(forecast.network.wire);
+    object["servers"] = forecast.network.servers;
     list.push_back(std::move(object));
   }
   return list.dump(2) + "\n";

@@ -123,11 +123,15 @@ void Pool::note_verdict(const ServerSet& lost, uint32_t sequence) {
   }
 }
 
-ServerSet Pool::left_out_of(uint32_t sequence) const {
+ServerSet Pool::left_out_of(uint32_t sequence) {
   ServerSet lost;
   for (size_t server = 0; server < size(); ++server) {
     const std::optional<uint32_t>& from = left_out_from_[server];
     lost[server] = from && static_cast<int32_t>(sequence - *from) >= 0;
+  }
+  if (roster_.rank() == 0 && lost.count() > most_left_out_) {
+    most_left_out_ = lost.count();
+    log(LogLevel::kInfo, "planning without {} reduction server{} from now on", lost.count(), lost.count() > 1 ? "s" : "");
   }
   return lost;
 }

@@ -47,7 +47,7 @@ class Pool {
 
   void note_verdict(const ServerSet& lost, uint32_t sequence);
   // Equal on all ranks, once the calls that are kCallsUntilLeftOut or more before this one have ended.
-  ServerSet left_out_of(uint32_t sequence) const;
+  ServerSet left_out_of(uint32_t sequence);
 
  private:
   int peer_of(size_t server) const { return roster_.size() + static_cast<int>(server); }
@@ -55,6 +55,7 @@ class Pool {
   Roster& roster_;
   std::vector<Duration> silences_;
   std::vector<std::optional<uint32_t>> left_out_from_;
+  size_t most_left_out_ = 0;
   Time last_tick_;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "collectives/algorithms/team.h"
 #include "collectives/algorithms/tuning.h"
 
 namespace sennit::training {
@@ -51,6 +52,17 @@ Link link_on(const Network& network, Carrier carrier, int ranks) {
   if (carrier != Carrier::kGloo) link.reduce_scatter = link.all_gather = half;
   link.control = link.whole().start;
   return link;
+}
+
+void add_servers(Link& link, const Network& network, int ranks) {
+  const double alone = share_with_servers(ranks, 0).time;
+  const double served = share_with_servers(ranks, network.servers).time;
+  if (alone - served <= algorithms::kLeastServerGain) return;
+  Cost whole = link.whole();
+  whole.per_byte *= served / alone;
+  const Time vote = 2 * network.latency * static_cast<Time>(algorithms::levels_of(ranks, algorithms::kVoteChildren));
+  (link.preemptive ? whole.latency : whole.start) += vote;
+  link.all_reduce = whole;
 }
 
 Network network_behind(const Measurement& measurement) {

@@ -15,6 +15,7 @@ struct Network {
   Time latency = 50'000;     // from one rank to another
   Time launch = 30'000;      // what an all-reduce costs its host, with no other rank
   Wire wire = Wire::kExact;  // of sennit; plain DDP has no such setting
+  int servers = 0;  // sennit's reduction servers, each on such a link
 };
 
 // An all-reduce with no other in flight, as timed on a real group.
@@ -27,6 +28,9 @@ struct Measurement {
 
 // With the operations that the overlap layer uses on that carrier. For two ranks or more.
 Link link_on(const Network& network, Carrier carrier, int ranks);
+
+// Gives the link the all-reduce of the network's servers, if that sends fewer bytes.
+void add_servers(Link& link, const Network& network, int ranks);
 
 // The network on which `link_on` gives that cost. One rank shows only the launch, and leaves the bandwidth at 0.
 Network network_behind(const Measurement& measurement);

@@ -18,6 +18,8 @@ constexpr double kBandwidthPrecision = 1.02;
 
 // As python/sennit/_overlap/layout.py lays gradients out.
 constexpr Bytes kAlignment = 64;
+// About where the engine begins to use reduction servers.
+constexpr Bytes kLeastServedBytes = Bytes{512} << 10;
 // The overlap layer's Python, for each gradient: to send it in backward, and to settle it at its parameter's first use.
 constexpr Time kSending = 25'000;
 constexpr Time kSettling = 25'000;
@@ -65,6 +67,7 @@ class Job {
       link.reduce_scatter->per_byte *= share;
       link.all_gather->per_byte *= share;
     }
+    if (trainer_ == Trainer::kSennit && bytes_of(profile_) >= kLeastServedBytes) add_servers(link, network, ranks_);
     return link;
   }
   Time step(const Link& link) const { return planned_ ? plan(problem(link)).step : ddp_step(profile_, link); }

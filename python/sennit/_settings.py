@@ -22,6 +22,7 @@ class Settings:
     verify: int
     trace: str
     wire: str
+    has_servers: bool
 
 
 def read() -> Settings:
@@ -43,6 +44,7 @@ def read() -> Settings:
         verify=int(fields["verify"]),
         trace=fields["trace"],
         wire=fields["wire"],
+        has_servers=fields["has_servers"] == "true",
     )
 
 

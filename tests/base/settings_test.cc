@@ -81,6 +81,7 @@ TEST(Settings, ABadValueIsRefusedByName) {
       {"SENNIT_PORT_RANGE", {"0-5", "9-8", "1-65536", "5-", "-5", "a-b"}},
       {"SENNIT_LOG", {"loud"}},
       {"SENNIT_DETERMINISTIC", {"2"}},
+      {"SENNIT_SERVERS", {"a:0", "a:b", ":1", "a:1,::1", "http://a:1", "[::1"}},
       {"SENNIT_ALGORITHM", {"tree", "radix:1", "radix:", "ring:2"}},
       {"SENNIT_BLOCK_SIZE", {"-1", "abc", "63", "1T", "1G"}},
       {"SENNIT_TCP_STREAMS", {"0", "17", "1.5"}},

@@ -25,15 +25,15 @@ def python(program, **variables):
 
 
 def test_the_defaults():
-    assert _settings.read() == _settings.Settings("warn", False, True, "cpu", "auto", 0, "", "exact")
+    assert _settings.read() == _settings.Settings("warn", False, True, "cpu", "auto", 0, "", "exact", False)
 
 
 def test_each_value_reaches_its_field(monkeypatch):
     trace = os.fsdecode(b"a=b\n\xff.json")
     given = {"LOG": "Off", "DETERMINISTIC": "yes", "SERVE_GLOO": "0", "OVERLAP": "on", "PLAN": " equal", "VERIFY": "3"}
-    for name, value in (given | {"TRACE": trace, "WIRE": "BF16"}).items():
+    for name, value in (given | {"TRACE": trace, "WIRE": "BF16", "SERVERS": "a"}).items():
         monkeypatch.setenv(f"SENNIT_{name}", value)
-    assert _settings.read() == _settings.Settings("off", True, False, "on", "equal", 3, trace, "bf16")
+    assert _settings.read() == _settings.Settings("off", True, False, "on", "equal", 3, trace, "bf16", True)
 
 
 def test_a_bad_value_is_refused_by_name(monkeypatch):

@@ -84,6 +84,20 @@ def test_a_narrow_wire_halves_sennits_float32_bytes(tmp_path, device, types, byt
     assert remark in succeeded(predict(profile, *slow, "--wire", "bf16")).stdout
 
 
+@pytest.mark.parametrize(
+    ("ranks", "flags", "gain"),
+    [(4, "4", 1.5), (8, "8", 1.75), (4, "2", 1.25), (4, "9", 1.5), (2, "2", 1), (8, "8 --wire bf16", 3.5)],
+)
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_servers_save_what_their_links_allow(tmp_path, device, ranks, flags, gain):
+    profile = changed(tmp_path, device=device, tensors=[tensor(type="float32", bytes=8 << 20)] * 2)
+    slow = ["--ranks", str(ranks), "--bandwidth", "100kbit"]
+    [alone], [served] = rows(profile, *slow), rows(profile, *slow, "--servers", *flags.split())
+    assert (alone["servers"], served["servers"]) == (0, int(flags[0]))
+    assert alone["step_s"] / served["step_s"] == pytest.approx(gain, rel=0.01)
+    assert served["ddp_step_s"] == alone["ddp_step_s"]
+
+
 def test_an_unknown_wire_is_refused():
     assert "'fp16' is not a wire; use exact or bf16" in refusal(predict(STORED, "--wire", "fp16"), 2)
 

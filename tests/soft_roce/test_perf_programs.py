@@ -50,3 +50,19 @@ def test_with_no_setting_both_rails_take_over_from_tcp(guest):
     case.expect_verbs_carried(16 * MIB)
     # Shares follow measured speed, which load distorts. A rail without payload carries under 42 KiB.
     assert min(case.counter(f"ve{end}", "tx_bytes") for end in range(4)) > MIB // 8, str(case)
+
+
+def test_reduction_servers_work_over_verbs_and_one_may_die(guest):
+    script = f"""{VERBS} export SENNIT_ALGORITHM=servers SENNIT_SERVERS=localhost:29600,localhost:29601
+        for n in 0 1; do
+          as-rank $((4 + n)) 6 SENNIT_LOG=info sennit serve --port 2960$n &>server$n &
+          until grep -qs listening server$n; do sleep 0.2; done
+        done
+        (until (($(</sys/class/net/ve1/statistics/tx_bytes) > 1 << 20)); do sleep 0.1; done; kill -KILL $!) &
+        ranks 3 all_reduce_perf -b 512K -e 512K -n 2 -w 0 -c 3
+        until grep -q "no longer serving" server0; do sleep 0.2; done"""
+    case = guest.run(script, limit=240)
+    case.expect_right_results()
+    case.expect_verbs_carried(8 * MIB)
+    assert case.ranks[0].output.count("carrying on without the reduction server") == 1, str(case)
+    assert "server localhost:29601" in case.ranks[0].output and "after 0 parts" not in case.read("server0")

@@ -68,6 +68,7 @@ class StandIn:
         self._outputs: list[weakref.ref[torch.Tensor]] = []
         channel = open_channel(model.process_group, model.device)
         channel.wire = Wire.of(settings.wire, parameters)
+        channel.has_servers = settings.has_servers
         self._relay = BufferRelay(channel)
         name_of = {id(parameter): name for name, parameter in model.module.named_parameters()}
         self._reducer = Reducer(
@@ -203,6 +204,7 @@ def adopt(model: DistributedDataParallel, refusal: str | None = None) -> None:
         _agreement.require_alike(model.process_group, "SENNIT_VERIFY", str(settings.verify), settings.verify)
         # NCCL goes on with ranks that differ, but their probes of the link would not match.
         _agreement.require_alike(model.process_group, "SENNIT_WIRE", settings.wire, settings.wire != "exact")
+        _agreement.require_alike(model.process_group, "SENNIT_SERVERS", "set" if settings.has_servers else "unset", settings.has_servers)
         with torch.enable_grad():
             model.reducer = model.logger = StandIn(model, journal, settings)  # type: ignore[assignment]
 

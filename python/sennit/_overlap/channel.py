@@ -19,6 +19,8 @@ class Channel:
     # Above 0, it has the engine keep few bytes of the gradients in flight.
     control_priority = 0
     wire = Wire()
+    # Then a whole all-reduce may send fewer bytes than its halves.
+    has_servers = False
 
     def __init__(self, group: dist.ProcessGroup, device: torch.device) -> None:
         self.group = group

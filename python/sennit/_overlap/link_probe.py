@@ -102,9 +102,13 @@ def probe(channel: Channel, gradient_bytes: int) -> Link:
     if channel.preemptive:
         whole, host = cost_of(lambda block: channel.all_gather(channel.reduce_scatter(block, -1)[1], -1), LONG_ENOUGH)
         half = Cost(whole.start / 2, whole.per_byte / 2, whole.latency / 2)
-        return Link(half, half, None, preemptive=True, host=host / 2)
-    # Over NCCL only large all-reduces are narrowed, and the plan should know what they save.
-    first = LEAST_NARROWED_BYTES if channel.splits and channel.wire.narrows_most else FIRST_BYTES
+        served = None
+        if channel.has_servers:
+            served, _ = cost_of(lambda block: channel.all_reduce(block, -1), LONG_ENOUGH, LEAST_NARROWED_BYTES)
+        return Link(half, half, served, preemptive=True, host=host / 2)
+    # Over NCCL only large all-reduces are narrowed or served, and the plan should know what they save.
+    saves = channel.splits and (channel.wire.narrows_most or channel.has_servers)
+    first = LEAST_NARROWED_BYTES if saves else FIRST_BYTES
     whole, host = cost_of(channel.all_reduce, LONG_ENOUGH, first)
     if not channel.splits:
         return Link(None, None, whole, preemptive=False, host=host)

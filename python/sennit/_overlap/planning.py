@@ -82,6 +82,8 @@ def nominal_profile(slots: list[Slot], channel: Channel) -> Profile:
         remaining -= 2 * seconds
     half = _planner.Cost(NOMINAL_START / 2, NOMINAL_PER_BYTE / 2) if channel.splits else None
     whole = None if channel.preemptive else _planner.Cost(NOMINAL_START, NOMINAL_PER_BYTE)
+    if channel.has_servers and channel.splits and channel.size > 2:
+        whole = _planner.Cost(NOMINAL_START, NOMINAL_PER_BYTE * channel.size / (2 * channel.size - 2))
     return _profile(slots, ready, forward, _planner.Link(half, half, whole, channel.preemptive))
 
 
