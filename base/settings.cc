@@ -17,8 +17,8 @@
 namespace sennit {
 namespace {
 
-constexpr std::array<std::string_view, 7> kAlgorithmNames = {"auto",  "one-shot", "direct",
-                                                             "radix", "ring",     "two-level", "servers"};
+constexpr std::array<std::string_view, 7> kAlgorithmNames = {"auto", "one-shot",  "direct", "radix",
+                                                             "ring", "two-level", "servers"};
 
 bool same_word(std::string_view left, std::string_view right) {
   return std::ranges::equal(left, right,

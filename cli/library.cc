@@ -8,7 +8,8 @@
 namespace sennit::cli {
 
 Library::Library() : handle_(dlopen(library_file().c_str(), RTLD_NOW | RTLD_LOCAL)) {
-  if (handle_ == nullptr) fail(Fault::kSystem, "cannot load sennit's library: {}; build or install it again", dlerror());
+  if (handle_ == nullptr)
+    fail(Fault::kSystem, "cannot load sennit's library: {}; build or install it again", dlerror());
 }
 
 void* Library::symbol(const char* name) const {

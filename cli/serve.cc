@@ -33,7 +33,8 @@ void say(const std::string& line) {
 uint64_t parse_server_memory(const std::string& typed) {
   uint64_t bytes = parse_size(typed).value_or(0);
   if (bytes < uint64_t{8} << 20 || bytes > uint64_t{1} << 44) {
-    fail(Fault::kInvalidArgument, "'{}' is not a size from 8M to 16384G; write one such as 512M or 4G", printable(typed));
+    fail(Fault::kInvalidArgument, "'{}' is not a size from 8M to 16384G; write one such as 512M or 4G",
+         printable(typed));
   }
   return bytes;
 }

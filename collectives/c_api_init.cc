@@ -2,9 +2,9 @@
 // sends its reason instead, so that no other rank waits for it.
 #include <algorithm>
 #include <cstring>
-#include <mutex>
 #include <vector>
 
+#include "base/per_process.h"
 #include "base/valid_settings.h"
 #include "collectives/c_api.h"
 #include "collectives/c_api_internal.h"
@@ -43,23 +43,11 @@ std::shared_ptr<Engine> new_engine(Settings settings) {
 
 // The engine of the groups that share one. It lasts as long as any of them.
 std::shared_ptr<Engine> shared_engine(const char* usual_interfaces) {
-  struct Shared {
-    std::mutex mutex;
-    std::weak_ptr<Engine> engine;
-    unsigned forks = fork_count();
-  };
-  static std::atomic<Shared*> instance = new Shared;
-  // The parent's engine is not a forked child's, and its mutex may be held for ever.
-  if (Shared* known = instance; known->forks != fork_count()) instance.compare_exchange_strong(known, new Shared);
-  Shared& shared = *instance;
-
-  std::lock_guard lock(shared.mutex);
-  std::shared_ptr<Engine> engine = shared.engine.lock();
-  if (engine) return engine;
-  Settings settings = read_settings();
-  if (settings.socket_ifname.empty() && usual_interfaces != nullptr) settings.socket_ifname = usual_interfaces;
-  shared.engine = engine = new_engine(settings);
-  return engine;
+  return shared_in_process<Engine>([&] {
+    Settings settings = read_settings();
+    if (settings.socket_ifname.empty() && usual_interfaces != nullptr) settings.socket_ifname = usual_interfaces;
+    return new_engine(settings);
+  });
 }
 
 std::unique_ptr<Group> make_member(std::shared_ptr<Engine> engine, std::span<std::byte> encoded_contact) {

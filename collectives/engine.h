@@ -1,9 +1,7 @@
 #pragma once
 
-#include <map>
 #include <memory>
 #include <mutex>
-#include <string>
 #include <vector>
 
 #include "kernels/cuda/abi.h"
@@ -34,9 +32,6 @@ class Engine {
   uint64_t scratch_bytes() const { return scratch_bytes_; }
   void add_scratch(uint64_t bytes) { scratch_bytes_ += bytes; }
   void remove_scratch(uint64_t bytes) { scratch_bytes_ -= bytes; }
-
-  // When each reduction server was last found missing, by its name.
-  std::map<std::string, Time> missed_servers;
 
  private:
   net::Endpoint endpoint_;

@@ -1,4 +1,5 @@
-// A group's operations. group_start.cc forms groups, group_servers.cc finds their servers, and group_failure.cc ends them.
+// A group's operations. group_start.cc forms groups, group_servers.cc finds their servers, and group_failure.cc ends
+// them.
 #include "collectives/group.h"
 
 namespace sennit {

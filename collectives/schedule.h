@@ -43,7 +43,8 @@ struct Step {
   // Nothing in this call reads `place` after this step, so large calls may store it past the cache.
   bool final = false;
 
-  // kReduce, and a kSend to a server, which is to divide so. With `echoes`, the result is also stored at `echo`, in scratch memory, for later steps to read.
+  // kReduce, and a kSend to a server, which is to divide so. With `echoes`, the result is also stored at `echo`, in
+  // scratch memory, for later steps to read.
   uint32_t divisor = 1;
   bool echoes = false;
   Place echo;

@@ -37,7 +37,9 @@ SETUPS = [
     Setup("servers8", "8 reduction servers", workers=8, limit=1.75, target=1.6, servers=8),
     Setup("servers2", "2 reduction servers", workers=4, limit=1.25, target=1.15, servers=2),
     Setup("wire", "16-bit wire", workers=4, limit=2, target=1.85, settings=NARROW_WIRE),
-    Setup("servers-wire", "8 servers and the 16-bit wire", workers=8, limit=3.5, target=3, settings=NARROW_WIRE, servers=8),
+    Setup(
+        "servers-wire", "8 servers and the 16-bit wire", workers=8, limit=3.5, target=3, settings=NARROW_WIRE, servers=8
+    ),
 ]
 
 

@@ -20,7 +20,8 @@ Job::Job() {
 std::vector<std::string> Job::gather(const std::string& mine) {
   uint64_t length = mine.size();
   std::vector<uint64_t> lengths(size_);
-  library_.check(SENNIT_FUNCTION(library_, sennit_all_gather)(group_.get(), &length, lengths.data(), 1, SENNIT_UINT64, 0, nullptr));
+  library_.check(SENNIT_FUNCTION(library_, sennit_all_gather)(group_.get(), &length, lengths.data(), 1, SENNIT_UINT64,
+                                                              0, nullptr));
   constexpr uint64_t kLongest = uint64_t{16} << 20;
   if (auto longest = std::ranges::max_element(lengths); *longest > kLongest) {
     fail(Fault::kMismatch, "rank {} announces a report of {} bytes; run one release of sennit doctor on every host",
@@ -32,15 +33,17 @@ std::vector<std::string> Job::gather(const std::string& mine) {
   std::vector<std::string> texts(size_);
   std::string pieces(kPiece * size_, '\0');
   for (size_t offset = 0; offset < padded.size(); offset += kPiece) {
-    library_.check(SENNIT_FUNCTION(library_, sennit_all_gather)(group_.get(), &padded[offset], pieces.data(), kPiece, SENNIT_UINT8, 0,
-                                             nullptr));
+    library_.check(SENNIT_FUNCTION(library_, sennit_all_gather)(group_.get(), &padded[offset], pieces.data(), kPiece,
+                                                                SENNIT_UINT8, 0, nullptr));
     for (int rank = 0; rank < size_; ++rank) texts[rank].append(pieces, rank * kPiece, kPiece);
   }
   for (int rank = 0; rank < size_; ++rank) texts[rank].resize(lengths[rank]);
   return texts;
 }
 
-void Job::wait_for_late_ranks() { library_.check(SENNIT_FUNCTION(library_, sennit_group_set_timeout)(group_.get(), 0)); }
+void Job::wait_for_late_ranks() {
+  library_.check(SENNIT_FUNCTION(library_, sennit_group_set_timeout)(group_.get(), 0));
+}
 
 void Job::barrier() { library_.check(SENNIT_FUNCTION(library_, sennit_barrier)(group_.get(), 0, nullptr)); }
 

@@ -56,7 +56,8 @@ std::string describe_wire(const Forecast& forecast) {
 
 std::string describe_servers(const Forecast& forecast) {
   if (forecast.network.servers == 0) return "";
-  return text("Servers:   {} for sennit, each on such a link; they help three ranks or more\n", forecast.network.servers);
+  return text("Servers:   {} for sennit, each on such a link; they help three ranks or more\n",
+              forecast.network.servers);
 }
 
 std::string describe_overlap(const ProfileFile& file) {
@@ -83,8 +84,8 @@ std::string line(std::string_view ranks, std::string_view trainer, const trainin
 const char* name_of(Limit limit) { return words_for(limit).name; }
 
 std::string forecast_as_text(const Forecast& forecast) {
-  std::string report = describe_model(forecast.file.profile) + describe_network(forecast) + describe_wire(forecast) + describe_servers(forecast) +
-                       describe_overlap(forecast.file) + "\n";
+  std::string report = describe_model(forecast.file.profile) + describe_network(forecast) + describe_wire(forecast) +
+                       describe_servers(forecast) + describe_overlap(forecast.file) + "\n";
   report += line("Ranks", "", "Step", "Scaling factor", "Limited by", "Enough bandwidth");
   std::set<Limit> limits;
   for (const Forecast::Row& row : forecast.rows) {

@@ -130,14 +130,15 @@ std::string describe_servers(const Cluster& cluster) {
     return text("reduction servers: {} own {:.0f}% of each large all-reduce of {} ranks", plan.servers.count(),
                 100 * plan.served, cluster.size());
   }
-  return text("reduction servers: these {} ranks do not use them. They save bytes only on hosts of their own, for a "
-              "group on three hosts or more, and under SENNIT_DETERMINISTIC only for one rank on each",
-              cluster.size());
+  return text(
+      "reduction servers: these {} ranks do not use them. They save bytes only on hosts of their own, for a "
+      "group on three hosts or more, and under SENNIT_DETERMINISTIC only for one rank on each",
+      cluster.size());
 }
 
 std::string describe(const Plan& plan) {
   constexpr std::array<std::string_view, 12> kNames = {
-      "local",     "one-shot",           "direct",       "split", "exchange", "radix", "ring", "tree",
+      "local",     "one-shot",           "direct",        "split",  "exchange", "radix", "ring", "tree",
       "two-level", "two-level exchange", "dissemination", "servers"};
   std::string line(kNames.at(static_cast<size_t>(plan.algorithm)));
   if (plan.radix > 0 && plan.algorithm != Algorithm::kOneShot) line += text(":{}", plan.radix);

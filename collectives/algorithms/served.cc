@@ -28,9 +28,9 @@ class ServedBlock {
     if (!has_seat()) return;
     const Layout& layout = build.layout();
     std::span<const int> by_host = layout.by_host;
-    across_ = layout.hosts == 1 ? build.everyone()
-                                : Team{layout.hosts, layout.host_of[build.rank()], by_host.subspan(local_.self),
-                                       layout.host_starts};
+    across_ = layout.hosts == 1
+                  ? build.everyone()
+                  : Team{layout.hosts, layout.host_of[build.rank()], by_host.subspan(local_.self), layout.host_starts};
     Extent lane = lanes_.of(local_.self);
     output_ = output_at(block_).slice(lane);
     input_ = local_.size == 1 ? input_at(block_) : build.scratch(lane.bytes);
@@ -77,8 +77,10 @@ class ServedBlock {
     if (layout.hosts == 1) return {};
     int host = layout.host_of[build.rank()];
     int start = layout.host_starts[host];
-    return {layout.host_starts[host + 1] - start, layout.position_of[build.rank()] - start,
-            std::span(layout.by_host).subspan(start), {}};
+    return {layout.host_starts[host + 1] - start,
+            layout.position_of[build.rank()] - start,
+            std::span(layout.by_host).subspan(start),
+            {}};
   }
 
   bool has_seat() const { return lanes_.is_owner(local_.self); }

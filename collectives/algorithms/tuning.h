@@ -59,7 +59,7 @@ constexpr double kServedBlocks = 64;
 constexpr double kLeastServedPart = 16 * kKiB;
 constexpr uint64_t kServedWindowBlocks = 4;
 constexpr uint64_t kServedWindowBytes = 8 * kMiB;
-constexpr double kPartsInFlight = 8;        // of a larger sum, such as NCCL's chunks
+constexpr double kPartsInFlight = 8;       // of a larger sum, such as NCCL's chunks
 constexpr double kLeastServerGain = 0.02;  // in bytes saved for each byte of a call
 constexpr int kVoteChildren = 16;
 

@@ -12,8 +12,9 @@ struct sennit_internal_server {
 
 sennit_status sennit_internal_server_start(const char* address, uint16_t port, uint64_t memory, int most_groups,
                                            int speed_mbps, sennit_internal_server** server) {
-  return sennit::c_api::guarded(
-      [&] { *server = new sennit_internal_server({address, port, memory, most_groups, speed_mbps}); });
+  return sennit::c_api::guarded([&] {
+    *server = new sennit_internal_server({address, port, memory, most_groups, speed_mbps});
+  });
 }
 
 const char* sennit_internal_server_describe(const sennit_internal_server* server) {

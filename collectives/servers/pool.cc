@@ -14,18 +14,10 @@ using net::bootstrap::Place;
 // Both are cut to a quarter of the limit on a rank, so that a missing server never makes a rank look late.
 constexpr Duration kDoorPatience = std::chrono::seconds(3);
 constexpr Duration kSilencePatience = std::chrono::seconds(8);
-// So that a job of many groups waits for a missing server only now and then.
-constexpr Duration kAskAgainAfter = std::chrono::seconds(60);
 // Time in which this process stood still is not the server's fault.
 constexpr Duration kLongestTick = std::chrono::milliseconds(200);
 
 std::string name_of(const HostPort& place) { return Place{place.host, place.port}.to_string(); }
-
-// Under the lock. An engine speaks of each server once, however many groups it has.
-void miss(Engine& engine, const std::string& name, std::string_view why) {
-  bool is_news = engine.missed_servers.insert_or_assign(name, Clock::now()).second;
-  log(is_news ? LogLevel::kWarn : LogLevel::kDebug, "carrying on without the reduction server {}: {}", name, why);
-}
 
 Offer offer_in(const net::bootstrap::Reply& reply) {
   if (!reply.answer) throw Error(Fault::kPeerLost, reply.obstacle);
@@ -36,18 +28,16 @@ Offer offer_in(const net::bootstrap::Reply& reply) {
 
 }  // namespace
 
-std::vector<Posting> apply_to_servers(Engine& engine, const Seating& seating) {
-  const Settings& settings = engine.endpoint().settings();
+std::vector<Posting> Pool::apply(const Seating& seating) {
+  const Settings& settings = roster_.engine().endpoint().settings();
+  misses_ = Misses::of_process();
   std::vector<Place> places;
   std::vector<size_t> asked;
-  net::Endpoint::Lock lock = engine.endpoint().lock();
   for (size_t index = 0; index < settings.servers.size(); ++index) {
-    auto missed = engine.missed_servers.find(name_of(settings.servers[index]));
-    if (missed != engine.missed_servers.end() && Clock::now() < missed->second + kAskAgainAfter) continue;
+    if (misses_->is_recent(name_of(settings.servers[index]))) continue;
     places.push_back({settings.servers[index].host, settings.servers[index].port});
     asked.push_back(index);
   }
-  lock.unlock();
 
   Application application{kVersion, net::kWireVersion, static_cast<uint32_t>(seating.hosts),
                           static_cast<uint32_t>(seating.lanes)};
@@ -60,13 +50,12 @@ std::vector<Posting> apply_to_servers(Engine& engine, const Seating& seating) {
   }
 
   std::vector<Posting> postings(settings.servers.size());
-  lock = engine.endpoint().lock();
   for (size_t i = 0; i < asked.size(); ++i) {
     try {
       postings[asked[i]] = {offer_in(replies[i]), 1};
-      engine.missed_servers.erase(places[i].to_string());
+      misses_->forget(places[i].to_string());
     } catch (const Error& error) {
-      miss(engine, places[i].to_string(), error.what());
+      misses_->note(places[i].to_string(), error.what());
     }
   }
   return postings;
@@ -94,7 +83,7 @@ void Pool::leave() {
 
 bool Pool::give_up(size_t server, std::string_view why) {
   if (!roster_.give_up(peer_of(server))) return false;
-  if (roster_.rank() == 0) miss(roster_.engine(), roster_.server_name(peer_of(server)), why);
+  if (misses_) misses_->note(roster_.server_name(peer_of(server)), why);
   return true;
 }
 
@@ -131,7 +120,8 @@ ServerSet Pool::left_out_of(uint32_t sequence) {
   }
   if (roster_.rank() == 0 && lost.count() > most_left_out_) {
     most_left_out_ = lost.count();
-    log(LogLevel::kInfo, "planning without {} reduction server{} from now on", lost.count(), lost.count() > 1 ? "s" : "");
+    log(LogLevel::kInfo, "planning without {} reduction server{} from now on", lost.count(),
+        lost.count() > 1 ? "s" : "");
   }
   return lost;
 }

@@ -7,6 +7,7 @@
 #include "collectives/plan.h"
 #include "collectives/roster.h"
 #include "collectives/servers/messages.h"
+#include "collectives/servers/misses.h"
 
 namespace sennit::servers {
 
@@ -16,18 +17,18 @@ struct Posting {
   uint64_t accepted = 0;
 };
 
-// For rank 0, without the endpoint's lock. It warns of each server that cannot be had, and never throws for one.
-std::vector<Posting> apply_to_servers(Engine& engine, const Seating& seating);
-
 // One rank's view of its group's servers. Used under the endpoint's lock.
 //
-// A rank gives a server up as soon as it or any other has lost it. Plans cannot follow so soon, since ranks make them at
-// different times: they leave a server out from a fixed number of calls after the first whose vote found it lost.
+// A rank gives a server up as soon as it or any other has lost it. Plans cannot follow so soon, since ranks make them
+// at different times: they leave a server out from a fixed number of calls after the first whose vote found it lost.
 class Pool {
  public:
   static constexpr uint32_t kCallsUntilLeftOut = 1024;
 
   explicit Pool(Roster& roster) : roster_(roster) {}
+
+  // For rank 0, without the lock. It warns of each server that cannot be had, and never throws for one.
+  std::vector<Posting> apply(const Seating& seating);
 
   // Adds the servers to the roster and the cluster, and greets them.
   void join(const std::vector<Posting>& postings, Cluster& cluster);
@@ -53,6 +54,7 @@ class Pool {
   int peer_of(size_t server) const { return roster_.size() + static_cast<int>(server); }
 
   Roster& roster_;
+  std::shared_ptr<Misses> misses_;  // only rank 0 has it, and speaks
   std::vector<Duration> silences_;
   std::vector<std::optional<uint32_t>> left_out_from_;
   size_t most_left_out_ = 0;

@@ -109,7 +109,8 @@ void Server::stop() {
 }
 
 std::string Server::describe() const {
-  std::string whom = token_ ? "jobs that have its SENNIT_TOKEN" : "this user's jobs on this host, for lack of SENNIT_TOKEN";
+  std::string whom =
+      token_ ? "jobs that have its SENNIT_TOKEN" : "this user's jobs on this host, for lack of SENNIT_TOKEN";
   std::string speed = options_.speed_mbps > 0 ? text("{} Mbit/s", options_.speed_mbps) : "an unknown speed";
   return text("listening at {} for {}; {}, at most {} groups in {} MiB", place_.to_string(), whom, speed,
               options_.most_groups, options_.memory >> 20);

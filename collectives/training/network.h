@@ -15,7 +15,7 @@ struct Network {
   Time latency = 50'000;     // from one rank to another
   Time launch = 30'000;      // what an all-reduce costs its host, with no other rank
   Wire wire = Wire::kExact;  // of sennit; plain DDP has no such setting
-  int servers = 0;  // sennit's reduction servers, each on such a link
+  int servers = 0;           // sennit's reduction servers, each on such a link
 };
 
 // An all-reduce with no other in flight, as timed on a real group.

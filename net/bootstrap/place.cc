@@ -74,7 +74,8 @@ Descriptor listen_only_at(Place& place) {
   if (place.host == "::") {
     listener = listen_at(place);
   } else {
-    listener = listen_on(IpAddress::from(resolve(place).front().get()).value_or(IpAddress::loopback(false)), place.port);
+    listener =
+        listen_on(IpAddress::from(resolve(place).front().get()).value_or(IpAddress::loopback(false)), place.port);
   }
   SocketAddress local{.length = sizeof local.storage};
   if (!listener || getsockname(listener.get(), reinterpret_cast<sockaddr*>(&local.storage), &local.length) != 0) {

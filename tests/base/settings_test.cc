@@ -54,6 +54,15 @@ TEST(Settings, EachValueReachesItsField) {
   EXPECT_EQ(parsed({{"SENNIT_PORT_RANGE", "4000"}}).ports.last, 4000);
 }
 
+TEST(Settings, ServersAreReadAsPeopleListThem) {
+  const std::vector<HostPort> expected = {{"a", 29600}, {"b", 7}, {"::1", 29600}, {"::1", 8}};
+  EXPECT_TRUE(parsed({{"SENNIT_SERVERS", " a, b:7,,[::1]\r\n[::1]:8 a:29600,"}}).servers == expected);
+  std::string many;
+  for (int port = 1; port <= 256; ++port) many += text("a:{},", port);
+  EXPECT_EQ(parsed({{"SENNIT_SERVERS", many}}).servers.size(), 256);
+  EXPECT_FALSE(parse_server_list(many + "b"));
+}
+
 TEST(Settings, TheWireIsReadAlikeWithTheOthersAndAlone) {
   for (auto [value, wire] : {std::pair{"", Wire::kExact}, {"exact", Wire::kExact}, {" BF16 ", Wire::kBfloat16}}) {
     EXPECT_EQ(parsed({{"SENNIT_WIRE", value}}).wire, wire);

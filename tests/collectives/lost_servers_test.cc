@@ -22,7 +22,8 @@ using servers::Order;
 constexpr uint32_t kUntilLeftOut = servers::Pool::kCallsUntilLeftOut;
 
 // Starts all at once, in place and not, under priorities that differ between the ranks.
-void run_together(const Rank& me, uint64_t calls, uint64_t count, const std::function<void()>& meanwhile = [] {}) {
+void run_together(
+    const Rank& me, uint64_t calls, uint64_t count, const std::function<void()>& meanwhile = [] {}) {
   std::list<Trial> trials;
   for (uint64_t i = 0; i < calls; ++i) {
     int priority = static_cast<int>(mix(me.rank, i) % 3);

@@ -44,7 +44,8 @@ JobSpec Served::workers(int size, Variables settings) const {
 
 int Served::logged(Words words) {
   std::scoped_lock lock(log_mutex);
-  return static_cast<int>(std::ranges::count_if(log_lines, [&](const auto& line) -> bool { return mentions(line, words); }));
+  return static_cast<int>(
+      std::ranges::count_if(log_lines, [&](const auto& line) -> bool { return mentions(line, words); }));
 }
 
 int Served::groups_served() {

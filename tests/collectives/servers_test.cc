@@ -83,7 +83,8 @@ TEST_P(Served, NoOrderOfPrioritiesDeadlocksInTheLeastMemory) {
     std::list<Trial> trials;
     std::vector<sennit_request*> requests;
     for (uint64_t i = 0; i < 24; ++i) {
-      Case what{.count = 100'000 + i, .in_place = i % 2 == 0, .priority = static_cast<int>(mix(me.rank, i) % 8), .seed = i};
+      Case what{
+          .count = 100'000 + i, .in_place = i % 2 == 0, .priority = static_cast<int>(mix(me.rank, i) % 8), .seed = i};
       must(trials.emplace_back(me.group, what).start(&requests.emplace_back()));
     }
     for (sennit_request* request : requests) must(sennit_wait(request));

@@ -204,7 +204,9 @@ def adopt(model: DistributedDataParallel, refusal: str | None = None) -> None:
         _agreement.require_alike(model.process_group, "SENNIT_VERIFY", str(settings.verify), settings.verify)
         # NCCL goes on with ranks that differ, but their probes of the link would not match.
         _agreement.require_alike(model.process_group, "SENNIT_WIRE", settings.wire, settings.wire != "exact")
-        _agreement.require_alike(model.process_group, "SENNIT_SERVERS", "set" if settings.has_servers else "unset", settings.has_servers)
+        _agreement.require_alike(
+            model.process_group, "SENNIT_SERVERS", "set" if settings.has_servers else "unset", settings.has_servers
+        )
         with torch.enable_grad():
             model.reducer = model.logger = StandIn(model, journal, settings)  # type: ignore[assignment]
 
