@@ -8,7 +8,7 @@ namespace sennit {
 std::vector<servers::Posting> Group::find_servers(const Cluster& cluster) {
   std::vector<servers::Posting> postings(size() > 1 ? endpoint().settings().servers.size() : 0);
   if (postings.empty()) return postings;
-  if (rank() == 0) postings = pool_.apply(seating_of(cluster));
+  if (rank() == 0) postings = pool_.apply(cluster);
   Call call;
   call.shape.collective = Collective::kBroadcast;
   call.shape.count = postings.size() * sizeof(servers::Posting);

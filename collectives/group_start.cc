@@ -97,6 +97,7 @@ Cluster cluster_of(const std::vector<Introduction>& all) {
     cluster.members.push_back({one.host_id, one.kernel_id, std::max(one.kernel_cores, 1),
                                verbs ? rdma_mbps : one.speed_mbps, one.shares_memory != 0, one.loopback_only != 0});
   }
+  cluster.over_verbs = verbs;
   cluster.deterministic = all[0].deterministic != 0;
   cluster.algorithm = all[0].algorithm;
   cluster.radix = all[0].radix;
@@ -185,9 +186,12 @@ void Group::agree() {
   if (!postings.empty()) use_servers(postings);
   ++generation_;
   if (neighbours > host.kernel_cores) endpoint().expect_crowding();
-  lock.unlock();
+  if (postings.empty()) return;
   // No member may tell of a lost server before all know their servers.
-  if (!postings.empty()) run({});
+  lock.unlock();
+  run({});
+  lock = endpoint().lock();
+  pool_.start_watching();
 }
 
 std::unique_ptr<Group> Group::split(int color, int key) {

@@ -52,6 +52,7 @@ struct Layout {
 struct Cluster {
   std::vector<Member> members;
   std::vector<ServerHost> servers;
+  bool over_verbs = false;  // all members have RDMA
   bool deterministic = false;
   AlgorithmChoice algorithm = AlgorithmChoice::kAuto;
   int radix = 2;

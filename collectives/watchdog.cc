@@ -71,6 +71,7 @@ Duration Watchdog::timeout_of(const Operation& operation) const {
 
 // The oldest collective holds up the others, so their own timeouts apply to it.
 Duration Watchdog::shortest_timeout(const Scheduler& scheduler) const {
+  if (scheduler.collectives().empty()) return Operation::kNoTimeout;
   Duration shortest = timeout_of(*scheduler.collectives().first());
   for (const List<Operation, ByAge>* open : {&scheduler.collectives(), &scheduler.fenced_off()}) {
     for (Operation* operation = open->first(); operation != nullptr; operation = open->after(*operation)) {

@@ -22,6 +22,9 @@ class Watchdog {
   // The error that the group should fail with, if any.
   std::optional<Error> tick(Time now, const Scheduler& scheduler);
 
+  // Of the open collectives. Operation::kNoTimeout if none has one.
+  Duration shortest_timeout(const Scheduler& scheduler) const;
+
   // `next_sequence` is that of the first collective that this rank has not started.
   void on_notice(const Notice& notice, uint32_t next_sequence, const Scheduler& scheduler);
 
@@ -31,7 +34,6 @@ class Watchdog {
  private:
   std::optional<Error> watch(Operation& operation, Duration elapsed, Duration timeout);
   Duration timeout_of(const Operation& operation) const;
-  Duration shortest_timeout(const Scheduler& scheduler) const;
   void call_roll(const Operation& operation, int round);
   bool follow(uint32_t sequence, int round);
   void tell(int peer, Notice::Kind kind, int rank);

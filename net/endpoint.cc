@@ -295,6 +295,13 @@ bool Endpoint::hears(const Link& link) const { return link.connected() && !link.
 bool Endpoint::silent(const Link& link) const { return link.silent(); }
 std::string Endpoint::describe(const Link& link) const { return link.describe(); }
 
+// No mailbox has the number 0.
+void Endpoint::call_lost_peers() {
+  core_->for_each_link([](Link& link) {
+    if (!link.connected() && !link.needs_rail()) link.notify(0, {});
+  });
+}
+
 void Endpoint::post(Link& link, Send& send) { link.post(send); }
 void Endpoint::post(Link& link, Receive& receive) { link.post(receive); }
 

@@ -25,22 +25,26 @@ double largest_lane(const Problem& problem, const Seating& seating, double large
   return std::min(static_cast<double>(part) / largest_share, static_cast<double>(by_scratch));
 }
 
-// A server answers a block only when all of it has come, and then the workers vote. The bytes saved must repay both.
+// A server answers a block only when all of it has come, and then the workers vote. The bytes saved must repay both,
+// and the busiest core must keep up with the messages.
 bool repays(const Problem& problem, const Seating& seating, const Plan& plan, ServerShare share, double whole) {
-  double rate = worker_mbps(problem.cluster) * kUsableSpeed / 8;
-  double rounds = 2.0 * static_cast<double>(levels_of(problem.ranks, kVoteChildren));
-  double saved = whole * (share_with_servers(seating.hosts, 0).time - share.time);
-  return saved > kLeastServerGain * whole + share.served * static_cast<double>(plan.stride) +
-                     rounds * tuning_of(LinkKind::kNetwork).latency * rate;
+  const LinkTuning& link = tuning_of(LinkKind::kNetwork);
+  const double rate = worker_mbps(problem.cluster) * kUsableSpeed / 8;
+  const auto stride = static_cast<double>(plan.stride);
+  double vote = 2.0 * static_cast<double>(levels_of(problem.ranks, kVoteChildren)) * link.latency;
+  double on_links = (whole * share.time + stride * share.served) / rate + vote;
+  double sent_by_worker = static_cast<double>(plan.servers.count()) + (share.served < 1 ? 2 * (seating.hosts - 1) : 0);
+  double on_cores = whole / stride * link.overhead * std::max<double>(sent_by_worker, seating.hosts * seating.lanes);
+  return std::max(on_links, on_cores) < whole * (share_with_servers(seating.hosts, 0).time - kLeastServerGain) / rate;
 }
 
 }  // namespace
 
 double worker_mbps(const Cluster& cluster) {
   if (cluster.layout.speed_mbps > 0) return cluster.layout.speed_mbps;
-  int32_t fastest = 0;
+  int32_t fastest = kUnknownSpeedMbps;  // guessing low would overload the servers
   for (const ServerHost& server : cluster.servers) fastest = std::max(fastest, server.speed_mbps);
-  return fastest > 0 ? fastest : kUnknownSpeedMbps;
+  return fastest;
 }
 
 std::vector<double> usable_server_mbps(const Cluster& cluster) {

@@ -24,11 +24,12 @@ struct Application {
   uint32_t wire_version = 0;
   uint32_t hosts = 0;
   uint32_t lanes = 0;
+  uint32_t over_verbs = 0;  // all its ranks use RDMA
 };
 
 // The answer.
 struct Offer {
-  int32_t speed_mbps = 0;  // nominal; 0 if unknown
+  int32_t speed_mbps = 0;  // nominal, of the links that this group will use; 0 if unknown
   int32_t unused = 0;
   std::array<std::byte, 256> contact{};  // of the group's own mailbox there
 };

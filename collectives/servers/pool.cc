@@ -28,7 +28,8 @@ Offer offer_in(const net::bootstrap::Reply& reply) {
 
 }  // namespace
 
-std::vector<Posting> Pool::apply(const Seating& seating) {
+std::vector<Posting> Pool::apply(const Cluster& cluster) {
+  const Seating seating = seating_of(cluster);
   const Settings& settings = roster_.engine().endpoint().settings();
   misses_ = Misses::of_process();
   std::vector<Place> places;
@@ -40,11 +41,11 @@ std::vector<Posting> Pool::apply(const Seating& seating) {
   }
 
   Application application{kVersion, net::kWireVersion, static_cast<uint32_t>(seating.hosts),
-                          static_cast<uint32_t>(seating.lanes)};
+                          static_cast<uint32_t>(seating.lanes), cluster.over_verbs ? 1U : 0U};
   std::vector<net::bootstrap::Reply> replies;
   try {
     replies = net::bootstrap::knock(places, net::bootstrap::server_token(), net::bootstrap::bytes_of(application),
-                                    Clock::now() + std::min(kDoorPatience, settings.startup_limit() / 4));
+                                    std::min(kDoorPatience, settings.startup_limit() / 4));
   } catch (const Error& error) {
     replies.assign(places.size(), {std::nullopt, error.what()});
   }
@@ -72,7 +73,6 @@ void Pool::join(const std::vector<Posting>& postings, Cluster& cluster) {
   prepare(cluster);
   silences_.resize(cluster.servers.size());
   left_out_from_.resize(cluster.servers.size());
-  last_tick_ = Clock::now();
   roster_.set_seat(seat_of(cluster, roster_.rank()));
   for (size_t server = 0; server < size(); ++server) roster_.tell_server(peer_of(server), {});
 }
@@ -87,10 +87,11 @@ bool Pool::give_up(size_t server, std::string_view why) {
   return true;
 }
 
-std::optional<Pool::Trouble> Pool::find_trouble(Time now) {
+std::optional<Pool::Trouble> Pool::find_trouble(Time now, Duration timeout) {
+  if (!last_tick_) return std::nullopt;
   const net::Endpoint& endpoint = roster_.engine().endpoint();
-  Duration elapsed = std::min(now - std::exchange(last_tick_, now), kLongestTick);
-  Duration patience = std::min(kSilencePatience, endpoint.settings().silence_limit() / 4);
+  Duration elapsed = std::min(now - std::exchange(*last_tick_, now), kLongestTick);
+  Duration patience = std::min(kSilencePatience, std::min(timeout, endpoint.settings().silence_limit()) / 4);
   for (size_t server = 0; server < size(); ++server) {
     int peer = peer_of(server);
     if (roster_.has_given_up(peer) || !roster_.has_used(peer)) continue;

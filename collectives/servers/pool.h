@@ -28,10 +28,11 @@ class Pool {
   explicit Pool(Roster& roster) : roster_(roster) {}
 
   // For rank 0, without the lock. It warns of each server that cannot be had, and never throws for one.
-  std::vector<Posting> apply(const Seating& seating);
+  std::vector<Posting> apply(const Cluster& cluster);
 
   // Adds the servers to the roster and the cluster, and greets them.
   void join(const std::vector<Posting>& postings, Cluster& cluster);
+  void start_watching() { last_tick_ = Clock::now(); }
   void leave();
 
   size_t size() const { return silences_.size(); }
@@ -43,8 +44,9 @@ class Pool {
     size_t server;
     std::string why;
   };
-  // A server that should be given up, if any. Call it on each tick.
-  std::optional<Trouble> find_trouble(Time now);
+  // A server that should be given up, if any; none before start_watching. Call it on each tick, with the time that the
+  // open collectives may wait.
+  std::optional<Trouble> find_trouble(Time now, Duration timeout);
 
   void note_verdict(const ServerSet& lost, uint32_t sequence);
   // Equal on all ranks, once the calls that are kCallsUntilLeftOut or more before this one have ended.
@@ -58,7 +60,7 @@ class Pool {
   std::vector<Duration> silences_;
   std::vector<std::optional<uint32_t>> left_out_from_;
   size_t most_left_out_ = 0;
-  Time last_tick_;
+  std::optional<Time> last_tick_;
 };
 
 }  // namespace sennit::servers

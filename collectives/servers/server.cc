@@ -41,11 +41,10 @@ std::unique_ptr<Engine> engine_for(const Place& place) {
   return std::make_unique<Engine>(settings, net::discover_host(settings));
 }
 
-int speed_of(const net::Host& host) {
+int speed_of(const net::Host& host, bool over_verbs) {
   int speed = 0;
-  for (const net::RdmaPort& port : host.rdma_ports) speed += port.speed_mbps;
-  if (speed > 0) return speed;
-  for (const net::Nic& nic : host.nics) speed += nic.doubtful ? 0 : nic.speed_mbps;
+  for (const net::RdmaPort& port : host.rdma_ports) speed += over_verbs ? port.speed_mbps : 0;
+  for (const net::Nic& nic : host.nics) speed += over_verbs || nic.doubtful ? 0 : nic.speed_mbps;
   return speed;
 }
 
@@ -69,7 +68,6 @@ Server::Server(const ServerOptions& options)
   if (!stop_) fail_system("make an event");
   Descriptor listener = net::bootstrap::listen_only_at(place_);
   engine_ = engine_for(place_);
-  if (options_.speed_mbps == 0) options_.speed_mbps = speed_of(engine_->endpoint().host());
   door_.emplace(std::move(listener), token_,
                 [this](std::string_view question, const std::string& origin) { return admit(question, origin); });
   {
@@ -108,10 +106,15 @@ void Server::stop() {
   engine_->endpoint().flush();
 }
 
+int Server::speed_mbps(bool over_verbs) const {
+  return options_.speed_mbps > 0 ? options_.speed_mbps : speed_of(engine_->endpoint().host(), over_verbs);
+}
+
 std::string Server::describe() const {
   std::string whom =
       token_ ? "jobs that have its SENNIT_TOKEN" : "this user's jobs on this host, for lack of SENNIT_TOKEN";
-  std::string speed = options_.speed_mbps > 0 ? text("{} Mbit/s", options_.speed_mbps) : "an unknown speed";
+  int mbps = speed_mbps(!engine_->endpoint().host().rdma_ports.empty());
+  std::string speed = mbps > 0 ? text("{} Mbit/s", mbps) : "an unknown speed";
   return text("listening at {} for {}; {}, at most {} groups in {} MiB", place_.to_string(), whom, speed,
               options_.most_groups, options_.memory >> 20);
 }
@@ -136,6 +139,9 @@ std::string Server::admit(std::string_view question, const std::string& origin) 
   sessions_.remove_if([](const Session& session) { return session.has_ended(); });
   try {
     require_possible(application);
+    if (application.over_verbs != 0 && engine_->endpoint().host().rdma_ports.empty()) {
+      fail(Fault::kSystem, "the job runs over RDMA, which it lacks: {}", engine_->endpoint().host().why_no_rdma);
+    }
     if (std::ssize(sessions_) >= options_.most_groups) {
       fail(Fault::kSystem, "it serves {} groups already; raise its --max-groups", sessions_.size());
     }
@@ -151,7 +157,7 @@ std::string Server::admit(std::string_view question, const std::string& origin) 
   }
   const Session& session = sessions_.emplace_back(*engine_, application, origin, static_cast<Listener&>(*this));
   log(LogLevel::kInfo, "serving a group of {}, on {} hosts", origin, application.hosts);
-  Offer offer{.speed_mbps = options_.speed_mbps};
+  Offer offer{.speed_mbps = speed_mbps(application.over_verbs != 0)};
   net::encode_contact({engine_->endpoint().card(), session.mailbox()}, offer.contact);
   return net::bootstrap::bytes_of(offer);
 }
@@ -180,6 +186,7 @@ void Server::on_change() {
 }
 
 void Server::on_tick(Time /*now*/) {
+  engine_->endpoint().call_lost_peers();
   if (sessions_.remove_if([](const Session& session) { return session.has_ended(); }) > 0) on_change();
 }
 

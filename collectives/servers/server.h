@@ -32,6 +32,7 @@ class Server final : private net::Mailbox, private Session::Listener {
   std::string describe() const;
 
  private:
+  int speed_mbps(bool over_verbs) const;
   void stop();
   void drive();
   std::string admit(std::string_view question, const std::string& origin);

@@ -60,8 +60,9 @@ struct Reply {
   std::string obstacle;  // if there is none: the cause and the cure
 };
 
-// Asks at all places at once, and again where nothing listens yet, until the deadline. One reply for each.
+// Asks at all places at once, and again where nothing listens yet, for so long once their names are resolved.
+// One reply for each.
 std::vector<Reply> knock(std::span<const Place> places, const std::optional<Secret>& token, std::string_view question,
-                         Time deadline);
+                         Duration patience);
 
 }  // namespace sennit::net::bootstrap

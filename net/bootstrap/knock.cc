@@ -26,7 +26,13 @@ struct Call {
 class Visit {
  public:
   Visit(const Place& place, const std::optional<Secret>& token, std::string_view question)
-      : place_(place), token_(token), question_(question) {}
+      : token_(token), question_(question) {
+    try {
+      addresses_ = resolve(place);
+    } catch (const Error& error) {
+      end(text("{}; correct SENNIT_SERVERS", error.what()));
+    }
+  }
 
   const Reply& reply() const { return reply_; }
   bool is_over() const { return over_; }
@@ -54,8 +60,7 @@ class Visit {
   static constexpr const char* kCure = "; start sennit serve there, or correct SENNIT_SERVERS";
 
   void dial() {
-    try {
-      for (const SocketAddress& address : resolve(place_)) {
+      for (const SocketAddress& address : addresses_) {
         Descriptor stream = open_stream(address.storage.ss_family);
         if (stream && (connect(stream.get(), address.get(), address.length) == 0 || errno == EINPROGRESS)) {
           calls_.push_back({Channel(std::move(stream))});
@@ -63,9 +68,6 @@ class Visit {
           reply_.obstacle = describe_errno(errno) + kCure;
         }
       }
-    } catch (const Error& error) {
-      end(text("{}; correct SENNIT_SERVERS", error.what()));
-    }
     next_dial_ = Clock::now() + kPause;
   }
 
@@ -106,7 +108,7 @@ class Visit {
     call.channel.send(encode(Kind::kJoin, question_, kDoorMark));
   }
 
-  const Place& place_;
+  std::vector<SocketAddress> addresses_;
   const std::optional<Secret>& token_;
   std::string_view question_;
   std::list<Call> calls_;
@@ -118,9 +120,10 @@ class Visit {
 }  // namespace
 
 std::vector<Reply> knock(std::span<const Place> places, const std::optional<Secret>& token, std::string_view question,
-                         Time deadline) {
+                         Duration patience) {
   std::list<Visit> visits;
   for (const Place& place : places) visits.emplace_back(place, token, question);
+  const Time deadline = Clock::now() + patience;
   do {
     std::vector<pollfd> interests;
     Time until = deadline;

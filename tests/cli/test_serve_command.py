@@ -6,6 +6,7 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -58,6 +59,29 @@ def test_it_serves_two_jobs_at_once_and_stops_cleanly(stop):
         output, errors = running.communicate(timeout=60)
     assert (running.returncode, output) == (0, "sennit serve: stopped\n")
     assert len(re.findall(r"after [1-9]\d* parts", errors)) == 2 and "warning" not in errors and "made-up" not in errors
+
+
+def test_a_job_that_is_killed_between_calls_gives_its_place_back():
+    program = """import ctypes, os, sys
+library = ctypes.CDLL(sys.argv[1])
+group, data = ctypes.c_void_p(), (ctypes.c_char * 1000)()
+assert library.sennit_init_from_environment(ctypes.byref(group)) == 0
+assert library.sennit_all_reduce(group, data, data, ctypes.c_uint64(1000), 0, 0, 0, None) == 0
+print(flush=True)
+input()"""
+    with server("--max-groups", "1", SENNIT_LOG="info") as running, socket.socket() as reserved:
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("127.0.0.1", 0))
+        variables = {"SENNIT_SERVERS": f"localhost:{running.port}", "SENNIT_ALGORITHM": "servers", "WORLD_SIZE": "2"}
+        variables |= {"SENNIT_RENDEZVOUS": f"127.0.0.1:{reserved.getsockname()[1]}", "NCCL_SOCKET_IFNAME": "lo"}
+        command = [sys.executable, "-c", program, BIN.parent / "lib/libsennit.so"]
+        ranks = [subprocess.Popen(command, env=CLEAN | variables | {"RANK": rank}, stdin=subprocess.PIPE, **PIPES) for rank in "01"]
+        assert [rank.stdout.readline() for rank in ranks] == ["\n", "\n"]
+        for rank in ranks:
+            rank.kill()
+            rank.communicate()
+        ending = next(line for line in running.stderr if "no longer serving" in line)
+        assert "lost process" in ending
 
 
 def listening_addresses(process):

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <list>
 #include <random>
+#include <set>
 #include <thread>
 
 #include "collectives/servers/pool.h"
@@ -170,13 +171,102 @@ TEST_P(Served, AllRanksLeaveALostServerOutOfTheSameCallHoweverFarOneRunsAhead) {
   EXPECT_EQ(logged({"planning without 1 reduction server"}), 1);
 }
 
+// A group of one seat, which orders parts without sending them. The server's grants show which ones it has started.
+class Orderer final : net::Mailbox {
+ public:
+  explicit Orderer(const JobSpec& spec) : engine_(new_engine(spec)), roster_(*engine_) {
+    const std::vector<Place> places = {Place::parse(spec.settings.at("SENNIT_SERVERS"), "the test")};
+    servers::Application alone{.wire_version = net::kWireVersion, .hosts = 1, .lanes = 1};
+    auto replies = net::bootstrap::knock(places, std::nullopt, net::bootstrap::bytes_of(alone), patience());
+    auto offer = net::bootstrap::read_plain<servers::Offer>(replies.front().answer.value_or(""));
+    net::Endpoint::Lock lock = engine_->endpoint().lock();
+    roster_.set_mailbox(engine_->endpoint().open(*this));
+    roster_.add_server(net::decode_contact(offer.contact), "");
+    roster_.set_seat(0);
+  }
+
+  ~Orderer() override {
+    net::Endpoint::Lock lock = engine_->endpoint().lock();
+    engine_->endpoint().cancel(part_);
+    engine_->endpoint().cancel(result_);
+    engine_->endpoint().close(roster_.mailbox());
+  }
+
+  void order(uint32_t sequence, int priority) {
+    net::Endpoint::Lock lock = engine_->endpoint().lock();
+    roster_.tell_server(0, {.sequence = sequence, .bytes = kBytes, .priority = priority, .kind = Order::Kind::kSum});
+    engine_->endpoint().flush();
+  }
+
+  void complete(uint32_t sequence) {
+    net::Endpoint::Lock lock = engine_->endpoint().lock();
+    part_.key = {roster_.contact(0).mailbox, roster_.mailbox(), sequence, 0, servers::kPartTag};
+    result_.key = {part_.key.from, part_.key.to, sequence, 0, servers::kPartTag};
+    part_.data = memory_.data();
+    result_.data = &memory_[kBytes];
+    part_.size = result_.capacity = kBytes;
+    part_.ended = result_.ended = false;
+    engine_->endpoint().post(roster_.link(0), part_);
+    engine_->endpoint().post(roster_.link(0), result_);
+    for (bool* ended : {&part_.ended, &result_.ended}) engine_->endpoint().wait(lock, *ended, Clock::now() + patience());
+  }
+
+  // Once there are that many.
+  std::set<uint32_t> started(size_t count) {
+    std::set<uint32_t> seen;
+    eventually([&] {
+      net::Endpoint::Lock lock = engine_->endpoint().lock();
+      seen = started_;
+      return seen.size() >= count;
+    });
+    return seen;
+  }
+
+ private:
+  static constexpr uint32_t kBytes = servers::kMostPartBytes;
+
+  template <class Transfer>
+  struct Watched final : Transfer {
+    bool ended = false;
+    void on_done() override { ended = true; }
+    void on_failed(const net::Failure& failure) override { ADD_FAILURE() << failure.error.what(); }
+  };
+
+  void on_unmatched(net::Link& /*link*/, uint32_t /*theirs*/, const net::Key& key, const net::Signature& /*signature*/) override {
+    started_.insert(key.sequence);
+  }
+
+  std::unique_ptr<Engine> engine_;
+  Roster roster_;
+  Bytes memory_ = Bytes(size_t{2} * kBytes);
+  Watched<net::Send> part_;
+  Watched<net::Receive> result_;
+  std::set<uint32_t> started_;
+};
+
+TEST_P(Served, PartsThatDoNotFitItsMemoryWaitAndStartByPriorityThenAge) {
+  servers::ServerOptions scarce = usual_options();
+  scarce.memory = 8 << 20;  // a quarter of which holds four parts and their results
+  start_servers(1, {}, scarce);
+  Orderer orderer(workers(1));
+  for (uint32_t sequence = 0; sequence < 12; ++sequence) orderer.order(sequence, sequence == 9 || sequence == 7 ? 1 : 0);
+  std::set<uint32_t> expected = {0, 1, 2, 3};
+  EXPECT_EQ(orderer.started(4), expected);
+  uint32_t oldest = 0;
+  for (uint32_t next : {7, 9, 4}) {
+    orderer.complete(oldest++);
+    expected.insert(next);
+    EXPECT_EQ(orderer.started(expected.size()), expected);
+  }
+}
+
 TEST_P(Served, NonsenseEndsOnlyTheSessionThatItIsSentTo) {
   start_servers(1);
   std::unique_ptr<Engine> stranger = new_engine(ranks(1));
   net::Endpoint& endpoint = stranger->endpoint();
   const std::vector<Place> places = {Place::parse(workers(2).settings.at("SENNIT_SERVERS"), "the test")};
   auto ask = [&](std::string_view question) {
-    return net::bootstrap::knock(places, std::nullopt, question, Clock::now() + patience()).front();
+    return net::bootstrap::knock(places, std::nullopt, question, patience()).front();
   };
   EXPECT_TRUE(mentions(ask("").obstacle, {"another version"}));
   for (uint32_t hosts : {0U, 1U << 31}) {
