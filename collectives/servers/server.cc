@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/thread.h"
-#include "collectives/call.h"
+#include "collectives/signature.h"
 #include "net/frame.h"
 
 namespace sennit::servers {
