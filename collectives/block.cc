@@ -320,6 +320,7 @@ void Block::post_send(uint32_t index) {
   if (task_->coding == Coding::kPacked && step.bytes > 0) pack(send);
   send.priority = task_->priority;
   send.age = age();
+  send.throttled = task_->throttled;
   roster_->engine().endpoint().post(roster_->link(step.peer), send);
 }
 

@@ -35,6 +35,7 @@ class Task {
   ReduceOp op = ReduceOp::kSum;
   alignas(8) std::array<std::byte, 8> factor{};
   bool streaming = false;
+  bool throttled = false;
   Coding coding = Coding::kPlain;
   int priority = 0;
   uint64_t ticket = 0;
@@ -58,6 +59,7 @@ class Block : public ListNode<> {
 
   // Fill this in before starting. It stays as it is, so a block can be run again.
   Schedule schedule;
+  Time started;  // the scheduler's, if the task is throttled
 
   // `name` tells the block's messages from those of the call's other blocks. It may end before this returns.
   void start(Roster& roster, Task& task, uint32_t name);

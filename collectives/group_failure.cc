@@ -150,7 +150,8 @@ void Group::on_unmatched(net::Link& link, uint32_t theirs, const net::Key& key, 
 }
 
 void Group::on_tick(Time now) {
-  while (std::optional<servers::Pool::Trouble> trouble = pool_.find_trouble(now, watchdog_.shortest_timeout(scheduler_))) {
+  while (std::optional<servers::Pool::Trouble> trouble =
+             pool_.find_trouble(now, watchdog_.shortest_timeout(scheduler_))) {
     notice_lost_server(trouble->server, trouble->why);
   }
   if (std::optional<Error> error = watchdog_.tick(now, scheduler_)) fail_everywhere(*error, rank());

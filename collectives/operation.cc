@@ -56,6 +56,7 @@ void Operation::follow(const Plan& chosen) {
   plan = chosen;
   streaming = plan.streaming;
   coding = plan.coding;
+  throttled = plan.throttled;
   only_block_built = false;
 }
 

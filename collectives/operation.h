@@ -72,7 +72,8 @@ class Operation final : public Task,
   bool at_gate = false;  // see device_scheduler.h
 
   bool has_more() const { return next_block < plan.blocks; }
-  // What its blocks in flight count against the window.
+  // What one of its blocks counts against the window, and all in flight.
+  uint64_t cost_of_block() const { return std::max({plan.block_bytes, plan.window_bytes / kMostBlocks, uint64_t{1}}); }
   uint64_t load() const { return blocks_in_flight * cost_of_block(); }
   // `ahead` is the load of this operation and the more urgent ones.
   bool fits_window(uint64_t ahead) const { return ahead == 0 || ahead + cost_of_block() <= plan.window_bytes; }
@@ -124,7 +125,6 @@ class Operation final : public Task,
   // A block takes at least this share of the window, which bounds the tiny operations in flight.
   static constexpr uint64_t kMostBlocks = 64;
 
-  uint64_t cost_of_block() const { return std::max({plan.block_bytes, plan.window_bytes / kMostBlocks, uint64_t{1}}); }
   void plan_anew(const Shape& wanted, const Cluster& cluster, int rank, bool rank_order);
   void follow(const Plan& chosen);
 

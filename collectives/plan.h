@@ -89,6 +89,7 @@ struct Plan {
   uint64_t window_bytes = 0;  // how much of a group's traffic to keep in flight
   bool streaming = false;     // the call is large enough to store `final` steps past the cache
   Coding coding = Coding::kPlain;
+  bool throttled = false;  // the user has said that the links are the limit; see throttle.h
 
   // The planner's own.
   Algorithm algorithm = Algorithm::kLocal;

@@ -61,7 +61,8 @@ Operation* Scheduler::next_to_start() {
     load += operation->load();
     if (!operation->has_more()) continue;
     uint64_t allowed = operation->blocks_in_flight == 0 ? kScratchLimit : kScratchTarget;
-    if (operation->fits_window(load) && roster_.engine().scratch_bytes() < allowed) return operation;
+    bool fits = operation->fits_window(load) && roster_.engine().scratch_bytes() < allowed;
+    if (fits && (!operation->throttled || throttle_.admits(load, operation->cost_of_block()))) return operation;
     break;
   }
   if (by_urgency_.empty()) return nullptr;
@@ -91,6 +92,7 @@ void Scheduler::start_block(Operation& operation) {
   Block& block = only ? operation.only_block : *blocks_.take();
   operation.blocks.push_back(block);
   ++operation.blocks_in_flight;
+  if (operation.throttled) block.started = Clock::now();
   if (!only || !operation.only_block_built) operation.build(cluster_, roster_.rank(), index, block.schedule);
   operation.only_block_built = only && !block.schedule.has_sequel;
   block.start(roster_, operation, is_point_to_point(operation.shape.collective) ? operation.tag : index);
@@ -111,6 +113,7 @@ void Scheduler::finish(Operation& operation) {
 
 void Scheduler::on_block_done(Operation& operation, Block& block) {
   if (operation.shape.on_device) return device_->on_block_done(operation, block);
+  if (operation.throttled) throttle_.on_block_done(operation.cost_of_block(), Clock::now() - block.started);
   retire(operation, block);
   if (operation.blocks_in_flight == 0 && !operation.has_more()) {
     finish(operation);

@@ -3,6 +3,7 @@
 #include "base/recycler.h"
 #include "collectives/operation.h"
 #include "collectives/servers/pool.h"
+#include "collectives/throttle.h"
 
 namespace sennit {
 
@@ -79,6 +80,7 @@ class Scheduler {
   List<Operation, ByUrgency> by_urgency_;  // those of in_order_ on host memory
   List<Operation, ByUrgency> hungry_;      // independent ones that may have room for a block
   Recycler<Block> blocks_{64};
+  Throttle throttle_;
   std::unique_ptr<DeviceScheduler> device_;
   bool filling_ = false;
 };

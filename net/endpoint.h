@@ -92,8 +92,8 @@ class Endpoint {
   bool hears(const Link& link) const;
   // Whether its peer has missed heartbeats, or cannot be reached.
   bool silent(const Link& link) const;
-  // Redials every peer whose rails have all broken, which otherwise waits for a transfer. So the links of processes that
-  // were killed fail, and are freed.
+  // Redials every peer whose rails have all broken, which otherwise waits for a transfer. So the links of processes
+  // that were killed fail, and are freed.
   void call_lost_peers();
   // For messages: the peer's host name and process, and the transport.
   std::string describe(const Link& link) const;

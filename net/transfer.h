@@ -84,8 +84,9 @@ class Send : public Transfer {
  public:
   const std::byte* data = nullptr;
   uint64_t size = 0;
-  int priority = 0;  // higher goes first, from the next frame on
-  uint64_t age = 0;  // among equal priorities, lower goes first
+  int priority = 0;        // higher goes first, from the next frame on
+  uint64_t age = 0;        // among equal priorities, lower goes first
+  bool throttled = false;  // its poster bounds the bytes in flight
 
   uint64_t bytes_moved() const { return settled_; }
 

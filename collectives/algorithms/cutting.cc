@@ -70,6 +70,10 @@ uint64_t largest_piece(const Problem& problem, const Plan& plan) {
   const Cluster& cluster = problem.cluster;
   uint64_t usual = problem.ranks == 1 ? kLocalBlockBytes : slowest_link(cluster.layout).message_bytes;
   if (problem.staged) usual = device_message(problem, plan);
+  if (plan.throttled) {
+    uint64_t pieces = problem.has_shares() ? 1 : plan.owners;
+    usual = std::clamp(problem.length / (pieces * kThrottledBlocks), kLeastThrottledMessage, usual);
+  }
   uint64_t message = std::max(cluster.block_size != 0 ? cluster.block_size : usual, problem.element_bytes);
   Needs needs = needs_of(problem, plan);
   // All that a block moves may have to be staged.
@@ -114,6 +118,9 @@ bool Problem::has_shares() const {
 
 bool cut(const Problem& problem, Plan& plan) {
   plan.coding = problem.narrowed ? Coding::kNarrowed : Coding::kPlain;
+  const Layout& layout = problem.cluster.layout;
+  plan.throttled = problem.narrowed && plan.algorithm == Algorithm::kDirect && layout.hosts > 1 &&
+                   layout.across_hosts == LinkKind::kNetwork;
   plan.block_bytes = kCacheLine;
   if (!problem.empty) {
     uint64_t piece = largest_piece(problem, plan);

@@ -85,14 +85,16 @@ std::optional<Plan> plan_with_servers(const Problem& problem, bool rank_order, c
   double whole = static_cast<double>(problem.length) * (problem.shape.sum_bytes != 0 ? kPartsInFlight : 1);
   auto owners = static_cast<double>(plan.servers.count() + (share.served < 1 ? seating.hosts : 0));
   double largest_share = std::max(share.served * fastest / capacity, (1 - share.served) / seating.hosts);
-  auto lane = static_cast<uint64_t>(std::min(std::max(whole / kServedBlocks / seating.lanes, owners * kLeastServedPart),
-                                             largest_lane(problem, seating, largest_share)));
+  auto lane =
+      static_cast<uint64_t>(std::min(std::max(whole / kThrottledBlocks / seating.lanes, owners * kLeastServedPart),
+                                     largest_lane(problem, seating, largest_share)));
   lane = std::max(lane - lane % cutting_unit(lane, problem.element_bytes), problem.element_bytes);
   uint64_t blocks = divide_up(problem.length, lane * seating.lanes);
   if (blocks > std::numeric_limits<uint32_t>::max()) return std::nullopt;
 
   plan.algorithm = Algorithm::kServed;
   plan.served = share.served;
+  plan.throttled = true;
   plan.owners = seating.lanes;
   plan.coding = problem.narrowed ? Coding::kNarrowed : Coding::kPlain;
   plan.stride = piece_size(problem.length, blocks * seating.lanes, problem.element_bytes) * seating.lanes;

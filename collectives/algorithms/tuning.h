@@ -54,8 +54,10 @@ constexpr uint64_t kMostDeviceMessage = 1 * kMiB;
 constexpr uint64_t kDeviceWindowBlocks = 4;
 constexpr uint64_t kDeviceWindowBytes = 8 * kMiB;
 
-// With reduction servers. The links that lead back idle while the first block goes out, so blocks are small.
-constexpr double kServedBlocks = 64;
+// A throttled call is cut finely, so that a narrow window still holds several blocks. With reduction servers, the links
+// that lead back also idle while the first block goes out.
+constexpr uint64_t kThrottledBlocks = 64;
+constexpr uint64_t kLeastThrottledMessage = 32 * kKiB;
 constexpr double kLeastServedPart = 16 * kKiB;
 constexpr uint64_t kServedWindowBlocks = 4;
 constexpr uint64_t kServedWindowBytes = 8 * kMiB;

@@ -122,6 +122,7 @@ void Session::start_next() {
     sum.type = static_cast<DataType>(order.type);
     sum.op = static_cast<ReduceOp>(order.op);
     sum.priority = order.priority;
+    sum.throttled = true;
     sum.ticket = turn.second;
     sum.sequence = order.sequence;
     auto hosts = static_cast<int>(application_.hosts);

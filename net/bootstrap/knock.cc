@@ -13,6 +13,7 @@ namespace {
 constexpr Duration kPause = std::chrono::milliseconds(100);
 constexpr const char* kOtherToken = "it has another SENNIT_TOKEN";
 constexpr const char* kOtherUser = "it runs as another user; give it and the job one SENNIT_TOKEN";
+constexpr const char* kSilent = "it does not answer; check that sennit serve runs there and that the port is open";
 constexpr const char* kNoServer = "what answers is not sennit serve";
 
 struct Call {
@@ -34,7 +35,7 @@ class Visit {
     }
   }
 
-  const Reply& reply() const { return reply_; }
+  Reply reply() const { return calls_.empty() ? reply_ : Reply{std::nullopt, kSilent}; }
   bool is_over() const { return over_; }
 
   // Returns when it wants to dial next.
@@ -60,14 +61,14 @@ class Visit {
   static constexpr const char* kCure = "; start sennit serve there, or correct SENNIT_SERVERS";
 
   void dial() {
-      for (const SocketAddress& address : addresses_) {
-        Descriptor stream = open_stream(address.storage.ss_family);
-        if (stream && (connect(stream.get(), address.get(), address.length) == 0 || errno == EINPROGRESS)) {
-          calls_.push_back({Channel(std::move(stream))});
-        } else {
-          reply_.obstacle = describe_errno(errno) + kCure;
-        }
+    for (const SocketAddress& address : addresses_) {
+      Descriptor stream = open_stream(address.storage.ss_family);
+      if (stream && (connect(stream.get(), address.get(), address.length) == 0 || errno == EINPROGRESS)) {
+        calls_.push_back({Channel(std::move(stream))});
+      } else {
+        reply_.obstacle = describe_errno(errno) + kCure;
       }
+    }
     next_dial_ = Clock::now() + kPause;
   }
 
@@ -113,7 +114,7 @@ class Visit {
   std::string_view question_;
   std::list<Call> calls_;
   Time next_dial_;
-  Reply reply_{std::nullopt, "it does not answer; check that sennit serve runs there and that the port is open"};
+  Reply reply_{std::nullopt, kSilent};
   bool over_ = false;
 };
 

@@ -75,11 +75,15 @@ void Lane::push(Header& header, const std::byte* payload) {
   rail_->push(empty, nullptr);
 }
 
+void Lane::note_pacing() {
+  if (!std::exchange(paced_, true)) rail_->on_paced();
+}
+
 void Lane::push(Frame& frame) {
   unacknowledged_.push_back(frame);
   in_flight_ += frame.header.length;
   if (frame.gauged) gauge_.on_sent(Clock::now(), frame.header.length);
-  if ((frame.paced || frame.ticket.restrained) && !std::exchange(paced_, true)) rail_->on_paced();
+  if (frame.paced || frame.ticket.restrained) note_pacing();
   if (std::optional<Placement> place = frame.target ? placement(*frame.owner, frame.target) : std::nullopt) {
     stamp(frame.header);
     Header placed = frame.header;

@@ -43,6 +43,8 @@ class Lane final : public RailSink {
   void push(Header& header, const std::byte* payload);
   // Sends a frame, and keeps it until it is acknowledged.
   void push(Frame& frame);
+  // Says that sennit bounds its bytes in flight.
+  void note_pacing();
   void pulse(Kind kind = Kind::kPulse, uint8_t flags = 0);
   // Sends the acknowledgement that is due, if no frame carried it, and flushes the rail.
   void flush();

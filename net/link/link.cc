@@ -278,6 +278,7 @@ void Link::push(Lane& lane, Send& send, size_t limit, bool paced) {
   frame.needs_ports = needs_ports;
   frame.gauged = send.size > kSmallMessage && !stripes_.empty();
   frame.paced = paced;
+  if (send.throttled) lane.note_pacing();
   if (paced) pacer_.on_sent(&frame, frame.header.length);
   if (sharing::Turn* turn = lane.turn(); turn != nullptr && !turn->uncontested()) {
     frame.ticket = turn->on_sent(&frame, frame.header.length, copied);

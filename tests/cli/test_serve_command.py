@@ -75,7 +75,10 @@ input()"""
         variables = {"SENNIT_SERVERS": f"localhost:{running.port}", "SENNIT_ALGORITHM": "servers", "WORLD_SIZE": "2"}
         variables |= {"SENNIT_RENDEZVOUS": f"127.0.0.1:{reserved.getsockname()[1]}", "NCCL_SOCKET_IFNAME": "lo"}
         command = [sys.executable, "-c", program, BIN.parent / "lib/libsennit.so"]
-        ranks = [subprocess.Popen(command, env=CLEAN | variables | {"RANK": rank}, stdin=subprocess.PIPE, **PIPES) for rank in "01"]
+        ranks = [
+            subprocess.Popen(command, env=CLEAN | variables | {"RANK": rank}, stdin=subprocess.PIPE, **PIPES)
+            for rank in "01"
+        ]
         assert [rank.stdout.readline() for rank in ranks] == ["\n", "\n"]
         for rank in ranks:
             rank.kill()

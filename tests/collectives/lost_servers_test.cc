@@ -208,7 +208,8 @@ class Orderer final : net::Mailbox {
     part_.ended = result_.ended = false;
     engine_->endpoint().post(roster_.link(0), part_);
     engine_->endpoint().post(roster_.link(0), result_);
-    for (bool* ended : {&part_.ended, &result_.ended}) engine_->endpoint().wait(lock, *ended, Clock::now() + patience());
+    for (bool* ended : {&part_.ended, &result_.ended})
+      engine_->endpoint().wait(lock, *ended, Clock::now() + patience());
   }
 
   // Once there are that many.
@@ -232,7 +233,8 @@ class Orderer final : net::Mailbox {
     void on_failed(const net::Failure& failure) override { ADD_FAILURE() << failure.error.what(); }
   };
 
-  void on_unmatched(net::Link& /*link*/, uint32_t /*theirs*/, const net::Key& key, const net::Signature& /*signature*/) override {
+  void on_unmatched(net::Link& /*link*/, uint32_t /*theirs*/, const net::Key& key,
+                    const net::Signature& /*signature*/) override {
     started_.insert(key.sequence);
   }
 
@@ -249,7 +251,8 @@ TEST_P(Served, PartsThatDoNotFitItsMemoryWaitAndStartByPriorityThenAge) {
   scarce.memory = 8 << 20;  // a quarter of which holds four parts and their results
   start_servers(1, {}, scarce);
   Orderer orderer(workers(1));
-  for (uint32_t sequence = 0; sequence < 12; ++sequence) orderer.order(sequence, sequence == 9 || sequence == 7 ? 1 : 0);
+  for (uint32_t sequence = 0; sequence < 12; ++sequence)
+    orderer.order(sequence, sequence == 9 || sequence == 7 ? 1 : 0);
   std::set<uint32_t> expected = {0, 1, 2, 3};
   EXPECT_EQ(orderer.started(4), expected);
   uint32_t oldest = 0;
