@@ -31,7 +31,7 @@ class Held(Protocol):
 
 
 class Backend(Protocol):
-    """What it offers beyond c10d's calls: sums in place and in rank order, of contiguous tensors."""
+    """What it offers beyond c10d's calls: priorities. Sums are in place and in rank order, of contiguous tensors."""
 
     @property
     def in_order(self) -> bool: ...
@@ -39,6 +39,11 @@ class Backend(Protocol):
     def hold(self, tensor: torch.Tensor, priority: int) -> Held: ...
 
     def sum(self, tensor: torch.Tensor, priority: int) -> dist.Work: ...
+
+    def send_at(self, tensor: torch.Tensor, peer: int, priority: int) -> dist.Work:
+        """Pairs up only with `receive_at`. `peer` is a rank of the group."""
+
+    def receive_at(self, tensor: torch.Tensor, peer: int, priority: int) -> dist.Work: ...
 
 
 _extension: ModuleType | None = None  # once a group has been made

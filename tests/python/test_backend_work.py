@@ -233,3 +233,17 @@ def urgent_after_bulk(rank, size):
 @pytest.mark.parametrize(("backend", "overtakes"), [("sennit", True), ("sennit_in_order", False)])
 def test_a_scripts_collective_overtakes_blocks_unless_in_order(backend, overtakes):
     assert ranks.run(urgent_after_bulk, 2, backend=backend, rate="40mbit") == [overtakes] * 2
+
+
+def send_after_bulk(rank, size):
+    backend = _backend.of(dist.group.WORLD)
+    large, small = torch.full((LARGE,), 1.0 - rank), torch.full((LARGE // 8,), 2.0 - 2 * rank)
+    bulk = backend.receive_at(large, 0, -1) if rank else backend.send_at(large, 1, -1)
+    usual = dist.irecv(small, 0) if rank else dist.isend(small, 1)
+    usual.wait()
+    bulk.wait()
+    return _backend.finished_at(usual) < _backend.finished_at(bulk), large.mean().item(), small.mean().item()
+
+
+def test_a_scripts_send_overtakes_one_of_low_priority():
+    assert ranks.run(send_after_bulk, 2, backend="sennit", rate="40mbit") == [(True, 1, 2)] * 2

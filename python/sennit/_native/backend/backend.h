@@ -71,6 +71,9 @@ class Backend final : public c10d::Backend {
   Started send(Tensors& tensors, int peer, int tag) override;
   Started recv(Tensors& tensors, int peer, int tag) override;
   Started recvAnysource(Tensors& tensors, int tag) override;
+  // These two pair up only with each other.
+  Started send_at(const at::Tensor& tensor, int peer, int priority);
+  Started receive_at(const at::Tensor& tensor, int peer, int priority);
 
  private:
   std::string gloo_interfaces_;

@@ -28,6 +28,8 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
       .def("_set_default_timeout", &Backend::setTimeout, py::arg("timeout"))
       // PyTorch asks this of a rank that a new group leaves out. Only NCCL needs such ranks to take part.
       .def("perform_nocolor_split", [](const Backend&, const py::object&) {})
+      .def("send_at", &Backend::send_at, py::arg("tensor"), py::arg("peer"), py::arg("priority"))
+      .def("receive_at", &Backend::receive_at, py::arg("tensor"), py::arg("peer"), py::arg("priority"))
       .def(
           "hold",
           [](const Backend& backend, const at::Tensor& tensor, int priority) {

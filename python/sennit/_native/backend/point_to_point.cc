@@ -12,6 +12,7 @@ namespace {
 constexpr int kAnyRank = -1;
 // A script's tags are not negative, which leaves the upper half to us.
 constexpr uint32_t kMonitorTag = 1U << 31;
+constexpr uint32_t kPriorityTag = kMonitorTag + 1;
 constexpr const char* kMonitoredBarrier = "sennit:monitored_barrier";
 
 uint32_t checked_tag(const Call& call, int tag) {
@@ -19,18 +20,18 @@ uint32_t checked_tag(const Call& call, int tag) {
   return tag;
 }
 
-void add_send(Call& call, const void* data, uint64_t bytes, int peer, uint32_t tag) {
+void add_send(Call& call, const void* data, uint64_t bytes, int peer, uint32_t tag, int priority = 0) {
   call.job.peer = peer;
   call.add([=](sennit_group* group, sennit_request** request) {
-    return sennit_send(group, data, bytes, SENNIT_UINT8, peer, tag, 0, request);
+    return sennit_send(group, data, bytes, SENNIT_UINT8, peer, tag, priority, request);
   });
 }
 
-void add_receive(Call& call, void* data, uint64_t bytes, int peer, uint32_t tag) {
+void add_receive(Call& call, void* data, uint64_t bytes, int peer, uint32_t tag, int priority = 0) {
   call.job.peer = peer;
   call.add([=](sennit_group* group, sennit_request** request) {
     if (peer == kAnyRank) return sennit_internal_receive_any(group, data, bytes, SENNIT_UINT8, tag, request);
-    return sennit_receive(group, data, bytes, SENNIT_UINT8, peer, tag, 0, request);
+    return sennit_receive(group, data, bytes, SENNIT_UINT8, peer, tag, priority, request);
   });
 }
 
@@ -68,6 +69,20 @@ Backend::Started Backend::recv(Tensors& tensors, int peer, int tag) {
 Backend::Started Backend::recvAnysource(Tensors& tensors, int tag) {
   Call call(*membership_, "sennit:recv", c10d::OpType::RECVANYSOURCE, Role::kReceive);
   return start_receive(call, tensors, kAnyRank, tag);
+}
+
+Backend::Started Backend::send_at(const at::Tensor& tensor, int peer, int priority) {
+  Call call(*membership_, "sennit:send", c10d::OpType::SEND, Role::kSend);
+  call.require_rank(peer, "destination");
+  add_send(call, call.read(tensor, tensor.scalar_type()), tensor.nbytes(), peer, kPriorityTag, priority);
+  return call.start({tensor});
+}
+
+Backend::Started Backend::receive_at(const at::Tensor& tensor, int peer, int priority) {
+  Call call(*membership_, "sennit:recv", c10d::OpType::RECV, Role::kReceive);
+  call.require_rank(peer, "source");
+  add_receive(call, call.write(tensor, tensor.scalar_type()), tensor.nbytes(), peer, kPriorityTag, priority);
+  return call.start({tensor});
 }
 
 // Rank 0 hears from all and then answers, so only its timeout counts. Naming every missing rank costs nothing here.
