@@ -1,10 +1,11 @@
 """Overlaps DistributedDataParallel's communication with its computation. docs/overlap.md is the guide.
 
-Importing this package does not import PyTorch.
+`sennit.pipeline` has pipeline parallelism. Importing this package does not import PyTorch.
 """
 
 from __future__ import annotations
 
+import importlib
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from torch.nn import Parameter
     from torch.nn.parallel import DistributedDataParallel
+
+    from sennit import pipeline as pipeline
+else:
+
+    def __getattr__(name):
+        if name == "pipeline":
+            return importlib.import_module("sennit.pipeline")
+        raise AttributeError(f"module 'sennit' has no attribute {name!r}")
+
 
 __all__ = ["after_update", "flush", "overlap", "report"]
 

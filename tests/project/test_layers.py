@@ -89,7 +89,9 @@ IMPORTS = {
     "_overlap": {"_library", "_agreement", "_settings", "_native", "_planner", "_backend"},
     "_profile": {"_settings", "_overlap"},
     "_startup": {"_library", "_agreement", "_settings", "_native", "_backend", "_entry_points", "_overlap", "_profile"},
-    "sennit": {"_overlap"},
+    "_pipeline": {"_library", "_settings", "_backend"},
+    "pipeline": {"_pipeline"},
+    "sennit": {"_overlap", "pipeline"},
 }
 PACKAGE = ROOT / "python/sennit"
 

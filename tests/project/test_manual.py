@@ -47,11 +47,12 @@ def test_the_python_page_has_exactly_the_public_functions():
     body = ast.parse((package / "__init__.py").read_text()).body
     functions = {node.name: node for node in body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
     (exported,) = (node.value for node in body if ast.unparse(node).startswith("__all__ ="))
-    public = sorted(name for name in [*functions, *(path.stem for path in package.iterdir())] if name[0] not in "_.")
+    public = sorted(name for name in functions if name[0] != "_")
+    modules = [path.stem for path in package.iterdir() if path.name[0] not in "_."]
     assert sorted(ast.literal_eval(exported)) == public
 
     page = (DOCS / "python-api.md").read_text()
-    assert sorted(re.findall(r"^## (.*)", page, flags=re.MULTILINE)) == public
+    assert sorted(re.findall(r"^## (.*)", page, flags=re.MULTILINE)) == sorted(public + modules)
     for name in public:
         parameters = ", ".join(parameter.arg for parameter in functions[name].args.args)
         assert f"## {name}\n\n```python\nsennit.{name}({parameters})\n" in page
