@@ -15,8 +15,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch.distributed.checkpoint as dcp
 from torch import Tensor
+from torch.distributed.checkpoint import state_dict_loader, state_dict_saver
+from torch.distributed.checkpoint.api import CheckpointException
+from torch.distributed.checkpoint.filesystem import FileSystemReader, FileSystemWriter
 from torch.distributed.checkpoint.metadata import Metadata, TensorStorageMetadata
 
 from sennit._pipeline import optimizing, trees, weights
@@ -54,7 +56,7 @@ def save(team: Team, holdings: Holdings, path: Path, progress: Progress) -> None
     def write() -> None:
         if team.replica == 0:
             with _plain_errors():
-                dcp.save(contents, storage_writer=dcp.FileSystemWriter(path), process_group=team.pipeline)
+                state_dict_saver.save(contents, storage_writer=FileSystemWriter(path), process_group=team.pipeline)
 
     if len(paths := {each for row in team.agree("save", collect) for each in row}) > 1:
         raise RefusedError(f"the ranks would save to {sorted(paths)}; give all the same folder")
@@ -78,7 +80,7 @@ class _Reader:
 
     def read(self) -> None:
         try:
-            metadata = dcp.FileSystemReader(self._path).read_metadata()
+            metadata = FileSystemReader(self._path).read_metadata()
         except (FileNotFoundError, NotADirectoryError):
             raise RefusedError(f"{self._path} holds no finished checkpoint; name a folder that all ranks see") from None
         if "sennit" not in metadata.state_dict_metadata:
@@ -142,7 +144,7 @@ class _Reader:
         }
         with _plain_errors(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "torch.distributed is disabled")
-            dcp.load(values, storage_reader=dcp.FileSystemReader(self._path), no_dist=True)
+            state_dict_loader.load(values, storage_reader=FileSystemReader(self._path), no_dist=True)
         return {key: value if isinstance(value, Tensor) else value[0] for key, value in values.items()}
 
 
@@ -173,7 +175,7 @@ def _plain_errors() -> Iterator[None]:
     """PyTorch's is no Exception, and holds a traceback for each rank."""
     try:
         yield
-    except dcp.CheckpointException as error:
+    except CheckpointException as error:
         cause, _ = next(iter(error.failures.values()))
         if not isinstance(cause, Exception):
             raise

@@ -11,7 +11,7 @@ class Dice:
     def __init__(self, device: torch.device) -> None:
         self._generators = [torch.default_generator]
         if device.type == "cuda":
-            torch.cuda.init()
+            torch.cuda.init()  # type: ignore[no-untyped-call]
             self._generators.append(torch.cuda.default_generators[device.index])
         with self.borrowed():
             self.seed = int(torch.randint(2**62, ()))  # the ranks then take the first's

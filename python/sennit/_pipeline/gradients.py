@@ -22,7 +22,7 @@ class _Bucket:
         self.parameters = parameters
         sizes = [parameter.numel() for parameter in parameters]
         self.flat = parameters[0].new_zeros(sum(sizes) + len(sizes))
-        *pieces, self.counts = self.flat.split([*sizes, len(sizes)])
+        *pieces, self.counts = torch.split(self.flat, [*sizes, len(sizes)])
         for parameter, piece in zip(parameters, pieces, strict=True):
             parameter.grad = Slot.of(parameter).unflatten(piece)
 
@@ -45,7 +45,7 @@ class ReplicaSums:
                     by_type[parameter.dtype].append(parameter)
             self._waiting += [(index, _Bucket(parameters)) for parameters in by_type.values()]
         self._hooks = [
-            parameter.register_post_accumulate_grad_hook(lambda used: self._used.add(id(used)))
+            parameter.register_post_accumulate_grad_hook(lambda used: self._used.add(id(used)))  # type: ignore[no-untyped-call]
             for _, bucket in self._waiting
             for parameter in bucket.parameters
         ]

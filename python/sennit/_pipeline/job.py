@@ -39,9 +39,10 @@ class Job:
     def call(self, index: int, layer: nn.Module, microbatch: int, value: Tree) -> Tree:
         """The loss counts as part of the last layer. It is weighted so that the microbatches' add up to the mean."""
         self.dice.set_for(*self.occasion, microbatch, index)
+        kind: Any = type(layer)
         cast = torch.autocast(self.device.type, self.autocast, cache_enabled=False) if self.autocast else None
         with cast or contextlib.nullcontext():
-            output = layer(*value) if isinstance(value, tuple | list) and _needs_several(type(layer)) else layer(value)
+            output = layer(*value) if isinstance(value, tuple | list) and _needs_several(kind) else layer(value)
             if index < len(self.names) - 1:
                 trees.require_plain(output, f"the output of layer {self.names[index]}")
                 return output
@@ -65,7 +66,7 @@ class Job:
 
 
 @functools.cache
-def _needs_several(kind: type[nn.Module]) -> bool:
+def _needs_several(kind: Any) -> bool:
     """Whether its forward cannot take a tuple as one argument, which is how nn.Sequential passes it."""
     try:
         _, *parameters = inspect.signature(kind.forward).parameters.values()

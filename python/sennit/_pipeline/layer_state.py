@@ -74,9 +74,9 @@ class Snapshot:
         self._copies = {name: None if each is None else each.detach().clone() for name, each in self._originals.items()}
         self._extras = copy.deepcopy(extras_of(layer))
 
-    def has_changed(self, name: str) -> bool:
-        now, then = buffers_of(self._layer)[name], self._copies[name]
-        return now is not then if now is None or then is None else not torch.equal(now, then)
+    def changed(self) -> tuple[str, ...]:
+        """The buffers that differ from the copy."""
+        return tuple(name for name, now in buffers_of(self._layer).items() if _differ(now, self._copies.get(name)))
 
     def restore(self) -> None:
         for name, original in self._originals.items():
@@ -99,3 +99,7 @@ class Snapshot:
         for name, buffer in buffers.items():
             _bind_buffer(self._layer, name, buffer)
         set_extras(self._layer, extras)
+
+
+def _differ(first: Tensor | None, second: Tensor | None) -> bool:
+    return first is not second if first is None or second is None else not torch.equal(first, second)

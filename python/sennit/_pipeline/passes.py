@@ -1,8 +1,7 @@
 """The forward and backward passes of this stage's layers during one call, each layer in its mode."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from torch import nn
 
 from sennit._pipeline import trees
 from sennit._pipeline.job import Job
-from sennit._pipeline.layer_state import Snapshot, buffer_bytes
+from sennit._pipeline.layer_state import Snapshot, buffer_bytes, buffers_of
 from sennit._pipeline.plan import RECOMPUTE, SWAP, Stage
 from sennit._pipeline.saved import Ledger, Saved, storages_of
 from sennit._pipeline.stopwatch import Stopwatch
@@ -49,31 +48,26 @@ def replay_bytes(layer: nn.Module, value: Tree) -> int:
     return sum(tensor.numel() * tensor.itemsize for tensor in trees.tensors_in(value)) + buffer_bytes(layer)
 
 
-@contextlib.contextmanager
-def noting(where: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        error.add_note(where)
-        raise
-
-
 class Passes:
     def __init__(
         self,
         job: Job,
         layers: Mapping[int, nn.Module],
         stage: Stage,
+        changing: Mapping[int, Collection[str]],
         in_flight: int,
         swapper: Swapper,
         on_gradients_ready: Callable[[int], None],
     ) -> None:
+        """`changing` has the buffers that each layer's forward writes to."""
         self.job, self._layers, self._in_flight, self._swapper = job, layers, in_flight, swapper
         self._on_gradients_ready = on_gradients_ready
         self._modes = dict(zip(stage.layers, stage.modes, strict=True))
         self.ledger = Ledger()
         self._stopwatch = Stopwatch(job.device)
-        self._own_storages = {index: storages_of(layer) for index, layer in layers.items()}
+        self._changing = changing
+        self._weights = {index: storages_of(layer.parameters()) for index, layer in layers.items()}
+        self._have_buffers = {index for index, layer in layers.items() if buffers_of(layer)}
         self._most_saved = dict.fromkeys(layers, 0)
         self._records: dict[int, dict[int, _Record]] = {}  # by microbatch and layer
         self._announced = 0  # so many microbatches' backward passes the swapper knows of
@@ -81,19 +75,25 @@ class Passes:
     def forward(self, microbatch: int, value: Tree) -> Tree:
         records = self._records[microbatch] = {}
         for index, layer in self._layers.items():
-            with noting(f"in the forward pass of layer {self.job.names[index]}"):
+            try:
                 if self.job.training:
                     value, records[index] = self._forward_layer(index, microbatch, value)
                 else:
                     value = self.job.call(index, layer, microbatch, value)
+            except Exception as error:
+                error.add_note(f"in the forward pass of layer {self.job.names[index]}")
+                raise
         self._announce_backward(microbatch)
         return value
 
     def backward(self, microbatch: int, gradients: Gradients) -> Gradients:
         records = self._records.pop(microbatch)
         for index in reversed(self._modes):
-            with noting(f"in the backward pass of layer {self.job.names[index]}"):
+            try:
                 gradients = self._backward_layer(index, microbatch, records.pop(index), gradients)
+            except Exception as error:
+                error.add_note(f"in the backward pass of layer {self.job.names[index]}")
+                raise
             if microbatch == len(self.job.sizes) - 1:
                 self._on_gradients_ready(index)
         return gradients
@@ -107,11 +107,17 @@ class Passes:
         median = self._stopwatch.median
         return [Measured(median((index, "F")), median((index, "B")), size) for index, size in self._most_saved.items()]
 
+    def _saved_for(self, index: int) -> Saved:
+        if index not in self._have_buffers:
+            return Saved(self.job.device, self._weights[index])
+        buffers = buffers_of(self._layers[index])  # which a pass may have replaced
+        own = self._weights[index] | storages_of(buffers.values())
+        return Saved(self.job.device, own, storages_of(map(buffers.get, self._changing[index])))
+
     def _trace(self, index: int, microbatch: int, value: Tree) -> tuple[Tree, Trace]:
-        trace = Trace(Saved(self._own_storages[index], self.job.device))
+        trace = Trace(self._saved_for(index))
         output = trace.forward(functools.partial(self.job.call, index, self._layers[index], microbatch), value)
         self.ledger.add(trace.saved.nbytes)
-        self._most_saved[index] = max(self._most_saved[index], trace.saved.nbytes)
         return output, trace
 
     def _free(self, trace: Trace) -> None:
@@ -120,8 +126,10 @@ class Passes:
 
     def _forward_layer(self, index: int, microbatch: int, value: Tree) -> tuple[Tree, _Record]:
         replay = self._replay_of(index, value) if self._modes[index] == RECOMPUTE else None
-        with self._stopwatch.timing((index, "F")):
-            output, trace = self._trace(index, microbatch, value)
+        start = self._stopwatch.now()
+        output, trace = self._trace(index, microbatch, value)
+        self._stopwatch.note((index, "F"), start)
+        self._most_saved[index] = max(self._most_saved[index], trace.saved.nbytes)
         if not trace.has_backward:
             self._free(trace)
             return output, None
@@ -146,18 +154,18 @@ class Passes:
             return []
         if isinstance(record, _Replay):
             with record.state.revisited():
-                trace = Trace(Saved(storages_of(self._layers[index]), self.job.device))
-                trace.forward(functools.partial(self.job.call, index, self._layers[index], microbatch), record.value)
-            self.ledger.add(trace.saved.nbytes)
+                trace = self._trace(index, microbatch, record.value)[1]
         elif isinstance(record, _Away):
             trace = record.trace
             self._swapper.take(trace.saved)
         else:
             trace = record
-        with self._stopwatch.timing((index, "B")):
-            gradients = trace.backward(gradients)
-            self._free(trace)
-        self.ledger.add(-record.nbytes if isinstance(record, _Replay) else 0)
+        start = self._stopwatch.now()
+        gradients = trace.backward(gradients)
+        self._free(trace)
+        self._stopwatch.note((index, "B"), start)
+        if isinstance(record, _Replay):
+            self.ledger.add(-record.nbytes)
         return gradients
 
     def _announce_backward(self, microbatch: int) -> None:

@@ -5,8 +5,8 @@ leaves the other ranks waiting if a layer raises.
 """
 
 import functools
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass
 
 from torch import nn
 
@@ -15,7 +15,7 @@ from sennit._pipeline.errors import RefusedError
 from sennit._pipeline.holdings import Holdings
 from sennit._pipeline.job import Job
 from sennit._pipeline.layer_state import Snapshot
-from sennit._pipeline.passes import noting, replay_bytes
+from sennit._pipeline.passes import replay_bytes
 from sennit._pipeline.saved import Saved, storages_of
 from sennit._pipeline.stopwatch import Stopwatch
 from sennit._pipeline.team import Team
@@ -35,6 +35,7 @@ class Rehearsed:
     saved: int = 0
     seconds: float = 0  # forward, with cold caches
     has_backward: bool = False
+    changing: tuple[str, ...] = ()  # the buffers that forward writes to
 
 
 class Rehearsals:
@@ -73,8 +74,7 @@ class Rehearsals:
             if arrived:
                 value = arrived.pop()
                 for index, layer in self._holdings.layers.items():
-                    with noting(f"in the forward pass of layer {job.names[index]}"):
-                        value, result = self._rehearse_layer(job, microbatch, index, layer, value)
+                    value, result = self._rehearse_layer(job, microbatch, index, layer, value)
                     results.append(result)
                 onward = Parcel.of([value])
         finally:
@@ -86,26 +86,39 @@ class Rehearsals:
         self, job: Job, microbatch: int, index: int, layer: nn.Module, value: Tree
     ) -> tuple[Tree, Rehearsed]:
         outline = trees.outline_of(value)
-        result = Rehearsed(outline, sum(slot.nbytes for slot in trees.slots_in(outline)), replay_bytes(layer, value))
+        given = outline, sum(slot.nbytes for slot in trees.slots_in(outline)), replay_bytes(layer, value)
         if not job.training and index == len(job.names) - 1:
-            return None, result  # so that a metric sees each microbatch once
+            return None, Rehearsed(*given)  # so that a metric sees each microbatch once
         call = functools.partial(job.call, index, layer, microbatch)
         snapshot, stopwatch = Snapshot(layer), Stopwatch(job.device)
-        trace = Trace(Saved(storages_of(layer), job.device))
+        trace = Trace(Saved(job.device, storages_of(layer.parameters(), layer.buffers())))
         try:
-            with stopwatch.timing(index):
-                output = trace.forward(call, value) if job.training else call(value)
-            self._require_shared_buffers_constant(index, snapshot)
+            start = stopwatch.now()
+            output = trace.forward(call, value) if job.training else call(value)
+            stopwatch.note(index, start)
+            changing = snapshot.changed()
+        except Exception as error:
+            error.add_note(f"in the forward pass of layer {job.names[index]}")
+            raise
         finally:
             trace.saved.drop()
             snapshot.restore()
-        seconds = stopwatch.median(index)
-        return output, replace(result, saved=trace.saved.nbytes, seconds=seconds, has_backward=trace.has_backward)
+        self._require_self_contained(index, trace, changing)
+        measured = trace.saved.nbytes, stopwatch.median(index), trace.has_backward
+        return output, Rehearsed(*given, *measured, changing)
 
-    def _require_shared_buffers_constant(self, index: int, snapshot: Snapshot) -> None:
+    def _require_self_contained(self, index: int, trace: Trace, changing: Collection[str]) -> None:
+        """Either fault would work on one stage, and silently go wrong on two."""
         catalog = self._holdings.catalog
-        for layer, name in catalog.shared_buffers:
-            if layer == index and self._team.stages > 1 and snapshot.has_changed(name):
+        own = set(map(id, self._holdings.layers[index].parameters()))
+        if any(isinstance(leaf, nn.Parameter) and id(leaf) not in own for leaf in trace.leaves()):
+            user = f"layer {catalog.names[index]}" + " or the loss function" * (index == len(catalog.names) - 1)
+            raise RefusedError(
+                f"{user} uses a parameter that is not the layer's own; make it an attribute of the layer too, or pass "
+                f"what comes of it along with the layers' outputs"
+            )
+        for name in changing if self._team.stages > 1 else ():
+            if (index, name) in catalog.shared_buffers:
                 raise RefusedError(
                     f"the buffer {catalog.names[index]}.{name} changes in forward and other layers share it; give each "
                     f"layer its own, or join them into one layer"

@@ -90,12 +90,13 @@ class PinnedStore:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._stream = torch.cuda.Stream(device)
+        self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
         self._computing = torch.cuda.current_stream(device)
 
     def mark(self) -> torch.cuda.Event:
         self._computing = torch.cuda.current_stream(self._device)
-        return self._computing.record_event()
+        event: torch.cuda.Event = self._computing.record_event()
+        return event
 
     def reach(self, mark: torch.cuda.Event) -> None:
         mark.synchronize()

@@ -23,6 +23,7 @@ class Swapper:
         self._thread = ThreadPoolExecutor(1, "sennit-swap")
         self._store: stores.Store | None = None
         self._bytes = self._seconds = 0.0  # of recent transfers
+        self._due = 0.0  # when the last copy may end, at the most bandwidth
         self._room = 0
         self._ledger = Ledger()
         self._tickets: dict[Saved, Future[Any]] = {}
@@ -50,12 +51,14 @@ class Swapper:
             self.forget()
 
     def put_away(self, saved: Saved) -> None:
-        """Waits for room."""
+        """Queues it first, so that the copies follow each other without a gap, and then waits for room."""
         assert self._store
-        while self._leaving and saved.nbytes + sum(each.nbytes for each in self._leaving) > self._room:
-            self._tickets[self._leaving.popleft()].result()
         self._leaving.append(saved)
-        self._tickets[saved] = self._thread.submit(self._put, self._store, saved, self._store.mark())
+        self._tickets[saved] = self._thread.submit(
+            self._put, self._store, saved, self._store.mark(), time.perf_counter()
+        )
+        while len(self._leaving) > 1 and sum(each.nbytes for each in self._leaving) > self._room:
+            self._tickets[self._leaving.popleft()].result()
 
     def expect(self, in_order: Iterable[Saved]) -> None:
         """Names what `take` will be asked for. Nothing may be put away until all of it has been taken."""
@@ -93,26 +96,31 @@ class Swapper:
             if coming and coming + self._expected[0].nbytes > self._room:
                 return
             saved = self._expected.popleft()
-            self._coming[saved] = self._thread.submit(self._get, self._store, saved, self._tickets[saved])
+            self._coming[saved] = self._thread.submit(
+                self._get, self._store, saved, self._tickets[saved], time.perf_counter()
+            )
 
-    def _put(self, store: stores.Store, saved: Saved, mark: Any) -> Any:
+    def _put(self, store: stores.Store, saved: Saved, mark: Any, asked_at: float) -> Any:
         store.reach(mark)
-        with self._paced(saved.nbytes):
+        with self._paced(saved.nbytes, asked_at):
             ticket = store.put(saved.blocks())
-        saved.drop()
+        saved.drop_for_now()
         self._ledger.add(-saved.nbytes)
         return ticket
 
-    def _get(self, store: stores.Store, saved: Saved, ticket: Future[Any]) -> None:
+    def _get(self, store: stores.Store, saved: Saved, ticket: Future[Any], asked_at: float) -> None:
         self._ledger.add(saved.nbytes)
-        with self._paced(saved.nbytes):
+        with self._paced(saved.nbytes, asked_at):
             saved.restore(store.get(ticket.result()))
 
     @contextlib.contextmanager
-    def _paced(self, size: int) -> Iterator[None]:
+    def _paced(self, size: int, asked_at: float) -> Iterator[None]:
+        """A copy's time runs from when it was asked for or the last was due, so that late wakings do not add up."""
         start = time.perf_counter()
         yield
-        if (early := start + size / self._most_bandwidth - time.perf_counter()) > 0:
-            time.sleep(early)
+        least = size / self._most_bandwidth
         self._bytes = _FADING * self._bytes + size
-        self._seconds = _FADING * self._seconds + time.perf_counter() - start
+        self._seconds = _FADING * self._seconds + max(least, time.perf_counter() - start)
+        self._due = max(self._due, asked_at) + least
+        if (early := self._due - time.perf_counter()) > 0:
+            time.sleep(early)

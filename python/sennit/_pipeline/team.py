@@ -196,7 +196,7 @@ class Team:
         device = HOST if "cpu" in backends_of(group) else self.device
         everyones = bytearray(size * group.size())
         gathered = _tensor_on(everyones).to(device)
-        dist.all_gather(list(gathered.split(size)), _tensor_on(bytearray(message.ljust(size))).to(device), group)
+        dist.all_gather(list(torch.split(gathered, size)), _tensor_on(bytearray(message.ljust(size))).to(device), group)
         _tensor_on(everyones).copy_(gathered)
         return [bytes(everyones[start : start + size]) for start in range(0, len(everyones), size)]
 
@@ -220,4 +220,4 @@ def _tensor_on(memory: bytearray) -> Tensor:
 
 
 def _pieces(flats: Iterable[Tensor]) -> list[Tensor]:
-    return [piece for flat in flats if flat.numel() for piece in flat.split(_PIECE_BYTES // flat.itemsize)]
+    return [piece for flat in flats if flat.numel() for piece in torch.split(flat, _PIECE_BYTES // flat.itemsize)]

@@ -57,6 +57,16 @@ class Trace:
             self._edges = [get_gradient_edge(each) if each.requires_grad else None for each in trees.tensors_in(output)]
         return output
 
+    def leaves(self) -> list[Tensor]:
+        """The tensors that its backward would give a `grad`."""
+        pending = [edge.node for edge in self._edges if edge is not None]
+        seen = set(pending)
+        while pending:
+            further = {node for node, _ in pending.pop().next_functions if node is not None} - seen
+            seen |= further
+            pending += further
+        return [node.variable for node in seen if hasattr(node, "variable")]
+
     def backward(self, gradients: Gradients) -> Gradients:
         """From the output's gradients to the input's. Where nothing depends on a tensor, its gradient is None."""
         pairs = zip(self._edges, gradients, strict=bool(gradients))

@@ -189,7 +189,7 @@ class Trainer:
         """Gives all ranks' reports, and the most bytes of activations here. A failure leaves the buffers unchanged."""
         team, plan = self._team, self.plan
         cuts = [Cut([each[stage.layers.start].input for each in rehearsed], job.training) for stage in plan.stages[1:]]
-        with self._prepared(name, job) as (passes, sums):
+        with self._prepared(name, job, rehearsed[0]) as (passes, sums):
             with self._swapper.step(self._room_for_swaps() if job.training else 0, passes.ledger):
                 body = self._runner.run(passes, cuts)
             sums.finish()
@@ -202,7 +202,9 @@ class Trainer:
             return team.agree(name, report), passes.ledger.peak
 
     @contextlib.contextmanager
-    def _prepared(self, name: str, job: Job) -> Iterator[tuple[Passes, gradients.ReplicaSums]]:
+    def _prepared(
+        self, name: str, job: Job, rehearsed: Sequence[Rehearsed]
+    ) -> Iterator[tuple[Passes, gradients.ReplicaSums]]:
         team, layers = self._team, self._holdings.layers
         snapshots: list[layer_state.Snapshot] = []
         made: list[tuple[Passes, gradients.ReplicaSums]] = []
@@ -215,7 +217,8 @@ class Trainer:
                     contextlib.closing(gradients.ReplicaSums(team, layers if job.training else {}))
                 )
                 stage, in_flight = self.plan.stages[team.stage], team.stages - team.stage
-                made.append((Passes(job, layers, stage, in_flight, self._swapper, sums.start_down_to), sums))
+                changing = {index: rehearsed[index].changing for index in layers}
+                made.append((Passes(job, layers, stage, changing, in_flight, self._swapper, sums.start_down_to), sums))
 
             try:
                 team.agree(name, prepare)

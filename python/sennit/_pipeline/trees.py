@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_map
+from torch.utils import _pytree
 
 from sennit._pipeline.errors import RefusedError
 
@@ -48,10 +48,20 @@ class Slot:
 
     def unflatten(self, flat: Tensor) -> Tensor:
         """Shares the memory at the start of `flat`, and nothing of autograd's."""
-        axes = range(len(self.shape))
-        order = self.order or tuple(axes)
-        dense = flat.detach()[: self.numel].view([self.shape[axis] for axis in order])
-        return dense.permute([order.index(axis) for axis in axes]).detach()
+        flat = flat.detach()[: self.numel]
+        if not self.order:
+            return flat.view(self.shape).detach()
+        dense = flat.view([self.shape[axis] for axis in self.order])
+        return dense.permute([self.order.index(axis) for axis in range(len(self.order))]).detach()
+
+
+# Most trees are one tensor or its slot, and these run several times for each layer and microbatch.
+def _leaves(tree: Tree) -> list[Any]:
+    return [tree] if type(tree) in (Tensor, Slot) else _pytree.tree_leaves(tree)
+
+
+def _map(function: Callable[[Any], Any], tree: Tree) -> Tree:
+    return function(tree) if type(tree) in (Tensor, Slot) else _pytree.tree_map(function, tree)
 
 
 def is_plain(leaf: object) -> bool:
@@ -64,7 +74,7 @@ def _is_bare(tensor: Tensor) -> bool:
 
 def require_plain(tree: Tree, what: str) -> None:
     """Any other object could hide a tensor, whose gradient would be lost."""
-    for leaf in tree_leaves(tree):
+    for leaf in _leaves(tree):
         if not is_plain(leaf) and not isinstance(leaf, _CONSTANTS):
             kind = f"{type(leaf).__name__} of layout {leaf.layout}" if isinstance(leaf, Tensor) else type(leaf).__name__
             raise RefusedError(
@@ -74,11 +84,11 @@ def require_plain(tree: Tree, what: str) -> None:
 
 
 def tensors_in(tree: Tree) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if is_plain(leaf)]
+    return [leaf for leaf in _leaves(tree) if is_plain(leaf)]
 
 
 def map_tensors(function: Callable[[Tensor], Any], tree: Tree) -> Tree:
-    return tree_map(lambda leaf: function(leaf) if is_plain(leaf) else leaf, tree)
+    return _map(lambda leaf: function(leaf) if is_plain(leaf) else leaf, tree)
 
 
 def outline_of(tree: Tree) -> Outline:
@@ -86,12 +96,12 @@ def outline_of(tree: Tree) -> Outline:
 
 
 def slots_in(outline: Outline) -> list[Slot]:
-    return [leaf for leaf in tree_leaves(outline) if isinstance(leaf, Slot)]
+    return [leaf for leaf in _leaves(outline) if isinstance(leaf, Slot)]
 
 
 def alike(first: Outline, second: Outline) -> bool:
     """Unlike `==`, it minds the order of a dictionary's keys."""
-    return tree_flatten(first) == tree_flatten(second)
+    return first == second if type(first) is Slot else _pytree.tree_flatten(first) == _pytree.tree_flatten(second)
 
 
 def fill(outline: Outline, flats: Iterable[Tensor]) -> Tree:
@@ -101,7 +111,7 @@ def fill(outline: Outline, flats: Iterable[Tensor]) -> Tree:
     def filled(leaf: object) -> object:
         return leaf.unflatten(next(rest)).requires_grad_(leaf.requires_grad) if isinstance(leaf, Slot) else leaf
 
-    return tree_map(filled, outline)
+    return _map(filled, outline)
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,14 @@
 """Memory limits, and moves that the pipeline makes by itself. Layers advance a made-up clock. For three ranks."""
 
 import contextlib
+import itertools
+import random
 import re
 import threading
 import weakref
 
 import pytest
+import ranks
 import torch
 import torch.distributed as dist
 from scenes import logged, raises
@@ -39,7 +42,7 @@ class Timed(nn.Linear):
 @contextlib.contextmanager
 def made_up_time():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stopwatch.Stopwatch, "_now", lambda _: Clock.now)
+        patch.setattr(stopwatch.Stopwatch, "now", lambda _: Clock.now)
         patch.setattr(Clock, "slowness", 1)
         yield
 
@@ -118,6 +121,25 @@ def the_least_limit_is_enough_and_is_kept(folder):
             )
             twins.check()
         assert not lines, lines
+
+
+def random_models_keep_to_random_limits(folder):
+    dice = random.Random(0)
+    for _ in range(20 if ranks.FULL else 3):
+        widths = [WIDTH, *(dice.randint(1, 40) for _ in range(dice.randint(2, 9))), WIDTH]
+        endings = [dice.choice([nn.Tanh, nn.GELU, nn.Identity, lambda: nn.BatchNorm1d(30)]) for _ in widths[1:]]
+
+        def model(widths=widths, endings=endings):
+            pairs = zip(itertools.pairwise(widths), endings, strict=True)
+            return nn.Sequential(*(nn.Sequential(nn.Linear(*sides), ending()) for sides, ending in pairs))
+
+        options = {"microbatches": dice.randint(1, 7), "swap_bandwidth": dice.choice([0, None])}
+        least = least_limit(lambda limit, own=options: pipeline(model(), memory_limit=limit, **own), 30)
+        limit = int(least * dice.choice([1, 1.1, 1.4]))
+        pipe = pipeline(model(), memory_limit=limit, **options)
+        for rows in (16, 16, 9, 16, 16):
+            pipe.step(*batch(rows, 30))
+            assert pipe.peak_memory <= limit, (pipe.peak_memory, limit, str(pipe.plan))
 
 
 def longer_sequences_change_the_plan_before_they_run(folder):

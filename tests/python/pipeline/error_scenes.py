@@ -85,6 +85,9 @@ def bad_layers(folder):
     refused(nn.LazyLinear(WIDTH), ValueError, "1.weight has no values yet")
     refused(nn.Linear(WIDTH, WIDTH, device="meta"), ValueError, "1.weight has no values yet")
     refused(block(), ValueError, "returned shape (2, 6)", loss_fn=lambda output, _: output)
+    stray = nn.Linear(WIDTH, WIDTH)
+    refused(Apply(lambda _, x: stray(x)), ValueError, "layer 1 uses a parameter that is not the layer's own")
+    refused(block(), ValueError, "layer 2 or the loss function uses", loss_fn=lambda output, _: stray(output).sum())
     shared = nn.BatchNorm1d(WIDTH)
     with raises(ValueError, "changes in forward and other layers share it"):
         pipeline(nn.Sequential(shared, block(), shared)).step(*batch())

@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 from twins import (
     MODES,
     STEPS,
@@ -58,6 +59,18 @@ class Counting(nn.Module):
 
     def set_extra_state(self, state):
         self.calls = state
+
+
+class Fading(nn.Module):
+    """Saves a buffer for backward, and writes to it unseen in the next forward."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("scale", torch.ones(WIDTH))
+
+    def forward(self, x):
+        self.scale.data.mul_(0.9)
+        return x * self.scale
 
 
 def tied_to(table, layer):
@@ -153,11 +166,28 @@ def a_layer_with_several_arguments_gets_the_tuple_spread(folder):
 
 def buffers_and_extra_state(folder):
     spectral = nn.utils.parametrizations.spectral_norm(nn.Linear(WIDTH, WIDTH))
-    model = nn.Sequential(nn.BatchNorm1d(WIDTH), block(), Counting(), spectral, nn.BatchNorm1d(WIDTH), Counting())
+    model = nn.Sequential(
+        nn.BatchNorm1d(WIDTH), Fading(), block(), Counting(), spectral, nn.BatchNorm1d(WIDTH), Counting()
+    )
     twins = Twins(model, optimizer=lambda parameters: torch.optim.SGD(parameters, 0.05, momentum=0.9))
     twins.pipe.pin(uniform_plan(twins.pipe, "recompute"))
     twins.step(*batch(16), parts=4)
     twins.train(lambda: batch(18), parts=4)
+
+
+def common_modules(folder):
+    model = nn.Sequential(
+        nn.Conv2d(2, 4, 3, padding=1).to(memory_format=torch.channels_last),
+        nn.Sequential(nn.GroupNorm(2, 4), nn.Flatten(1, 2)),
+        nn.LSTM(WIDTH, WIDTH, batch_first=True),
+        Apply(lambda linear, given: checkpoint(linear, given[0], use_reentrant=True) + given[1][0][0, :, None]),
+        nn.TransformerEncoderLayer(WIDTH, 2, 8, dropout=0, batch_first=True),
+        Apply(lambda linear, x: checkpoint(lambda y: linear(y).sin(), x, use_reentrant=False)),
+        Apply(lambda linear, x: torch.fft.fft(linear(x)).conj()),
+        Apply(lambda linear, x: linear((x * x).imag).mean(1)),
+    )
+    twins = Twins(model, optimizer=lambda parameters: torch.optim.SGD(parameters, 1e-3, momentum=0.9))
+    twins.train(lambda: (torch.randn(8, 2, 3, WIDTH), torch.randn(8, WIDTH)))
 
 
 def layers_in_place_and_without_parameters(folder):
