@@ -11,7 +11,7 @@ MAKEFLAGS += -j$(shell nproc)
 endif
 
 # These build in a second make, which must not run beside another goal's.
-OF_TWO_STEPS := venv test test-full demo bench bench-training bench-model bench-sharing lint fuzz soak wheel
+OF_TWO_STEPS := venv test test-full demo bench bench-training bench-model bench-pipeline bench-sharing lint fuzz soak wheel
 ifneq ($(and $(word 2,$(MAKECMDGOALS)),$(filter $(OF_TWO_STEPS),$(MAKECMDGOALS))),)
 .NOTPARALLEL:
 endif

@@ -62,3 +62,9 @@ bench-training: deps-test
 bench-model: deps-test
 	@$(MAKE) $(SUBMAKE_FLAGS) venv
 	@$(PYTHON) -m bench.model --build $(BUILD) $(BENCH_FLAGS)
+
+# `make bench-pipeline BENCH_FLAGS=...` measures pipelines beside PyTorch's; docs/pipeline-benchmarks.md has the method.
+.PHONY: bench-pipeline
+bench-pipeline: deps-test
+	@$(MAKE) $(SUBMAKE_FLAGS) venv
+	@$(PYTHON) -m bench.pipeline --build $(BUILD) $(BENCH_FLAGS)
