@@ -32,6 +32,40 @@ struct Best {
 };
 using Row = std::vector<Best>;  // by the end of the row's stage
 
+// The search for the best beginning of a stage with a given end.
+class Beginnings {
+ public:
+  Beginnings(const Problem& problem, const Row& before, int stage, int end)
+      : problem_(problem), before_(before), stage_(stage), end_(end) {}
+
+  const Best& best() const { return best_; }
+
+  void consider(int begin) {
+    if (before_[begin].time >= best_.time || is_ruled_out(begin)) return;
+    const std::optional<Stage> found = fastest(problem_, {stage_, begin, end_});
+    const Best& tried = tried_.emplace_back(Best{found ? found->time() : kInfinity, begin});
+    if (double time = std::max(before_[begin].time, tried.time); time < best_.time) best_ = {time, begin};
+  }
+
+ private:
+  // A stage that has more layers than one that is too slow, and no narrower a boundary, is taken to be too slow as
+  // well. A further layer could hide a swap, so this is not applied to the stages that are solved exactly.
+  bool is_ruled_out(int begin) const {
+    return std::any_of(tried_.begin(), tried_.end(), [&](const Best& tried) {
+      return tried.begin == begin ||
+             (end_ - begin > kLongestExactStage && begin < tried.begin && tried.time >= best_.time &&
+              problem_.layers[begin].boundary >= problem_.layers[tried.begin].boundary);
+    });
+  }
+
+  const Problem& problem_;
+  const Row& before_;
+  const int stage_;
+  const int end_;
+  Best best_;
+  std::vector<Best> tried_;  // with the stage's own time
+};
+
 Row next_row(const Problem& problem, int stage, const Row& before, const std::vector<double>& work) {
   const Device& device = problem.devices[stage];
   const double later_speed = speed_after(problem, stage);
@@ -49,14 +83,16 @@ Row next_row(const Problem& problem, int stage, const Row& before, const std::ve
       bounds.emplace_back(std::max(before[begin].time, device.slowness * (work[end] - work[begin])), begin);
     }
     std::sort(bounds.begin(), bounds.end());
+    Beginnings beginnings(problem, before, stage, end);
+    // The bounds are weak under a tight limit, but the answer for one layer fewer is seldom far off.
+    if (const int near = row[end - 1].begin; near >= earliest) beginnings.consider(near);
     // The later stages cannot be faster than this, so these need not be.
     const double enough = last ? 0 : (work.back() - work[end]) / later_speed;
     for (const auto& [bound, begin] : bounds) {
-      if (row[end].time <= std::max(bound, enough)) break;
-      const std::optional<Stage> found = fastest(problem, {stage, begin, end});
-      const double time = found ? std::max(before[begin].time, found->time()) : kInfinity;
-      if (time < row[end].time) row[end] = {time, begin};
+      if (beginnings.best().time <= std::max(bound, enough)) break;
+      beginnings.consider(begin);
     }
+    row[end] = beginnings.best();
   }
   return row;
 }

@@ -14,7 +14,7 @@ namespace sennit::pipeline {
 // Stage k has the layers from cuts[k] to before cuts[k + 1].
 using Cuts = std::vector<int>;
 
-// The cuts whose slowest stage is fastest. None if nothing fits.
+// The cuts whose slowest stage is fastest: exactly so if no stage can exceed kLongestExactStage. None if nothing fits.
 std::optional<Cuts> balanced_cuts(const Problem& problem);
 
 // The least memory with which some plan fits, if every device had that much.

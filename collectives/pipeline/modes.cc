@@ -105,7 +105,8 @@ class Search {
 
   // `time` leaves out the waits for swaps. No later layer can lower it, `footprint` or `swapped`.
   void enumerate(Modes& modes, size_t index, const Footprint& footprint, double time, Bytes swapped) {
-    if (footprint.bytes() > device_.memory || !beats_best(time, swapped)) return;
+    const double swapping = swapped == 0 ? 0 : 2 * static_cast<double>(swapped) / device_.swap_bandwidth;
+    if (footprint.bytes() > device_.memory || !beats_best(std::max(time, swapping), swapped)) return;
     if (index == layers_.size()) return consider(modes);
     const Layer& layer = layers_[index];
     auto descend = [&](Mode mode, double more_time, Bytes more_swapped) {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <compare>
 #include <span>
+#include <tuple>
 #include <vector>
 
 #include "collectives/pipeline/problem.h"
@@ -20,7 +20,9 @@ struct Slice {
 
   int size() const { return end - begin; }
   std::span<const Layer> of(const Problem& problem) const { return std::span(problem.layers).subspan(begin, size()); }
-  auto operator<=>(const Slice&) const = default;
+  bool operator<(const Slice& other) const {
+    return std::tie(stage, begin, end) < std::tie(other.stage, other.begin, other.end);
+  }
 };
 
 // Adds up a stage's memory, layer by layer:

@@ -13,9 +13,11 @@ from sennit._pipeline import planner
 
 LAYERS, STAGES, MICROBATCHES = 200, 16, 64
 MIB = 1 << 20
+# The spread of the layers, and the bandwidth of swapping.
+KINDS = {"Like layers": (0.02, 25e9), "Uneven layers": (0.9, 25e9), "Like layers, slow swaps": (0.02, 1e9)}
 
 
-def problem_of(spread: float, limit: int) -> planner.Problem:
+def problem_of(spread: float, swap_bandwidth: float, limit: int) -> planner.Problem:
     """Each figure of a layer varies by up to `spread` of itself."""
     dice = random.Random(0)
 
@@ -26,16 +28,18 @@ def problem_of(spread: float, limit: int) -> planner.Problem:
         planner.Layer(near(5e-3), near(1e-2), int(near(272 * MIB)), 16 * MIB, int(near(400 * MIB)), 16 * MIB)
         for _ in range(LAYERS)
     ]
-    return planner.Problem(layers, [planner.Device(limit, 1, 25e9)] * STAGES, MICROBATCHES, 12e9)
+    return planner.Problem(layers, [planner.Device(limit, 1, swap_bandwidth)] * STAGES, MICROBATCHES, 12e9)
 
 
-def limits_for(spread: float) -> dict[str, int]:
-    most = max(stage.memory or 0 for stage in planner.plan(problem_of(spread, planner.UNLIMITED)).stages)
+def limits_for(spread: float, swap_bandwidth: float) -> dict[str, int]:
+    most = max(
+        stage.memory or 0 for stage in planner.plan(problem_of(spread, swap_bandwidth, planner.UNLIMITED)).stages
+    )
     try:
-        planner.plan(problem_of(spread, 0))
+        planner.plan(problem_of(spread, swap_bandwidth, 0))
     except ValueError as refusal:
         (least,) = map(int, re.findall(r"would do is (\d+)", str(refusal)))
-    shares = {f"{share}% of the way from the least limit": least + (most - least) * share // 100 for share in (50, 10)}
+    shares = {f"{share}% of the way from the least limit": least + (most - least) * share // 100 for share in (50, 2)}
     return {"no limit": planner.UNLIMITED, **shares, "the least limit": least, "a refusal": least - 1}
 
 
@@ -48,9 +52,9 @@ def time_to_plan(problem: planner.Problem) -> float:
 
 def main() -> None:
     series = [
-        Series(f"{kind} layers, {name}", 0, [time_to_plan(problem_of(spread, limit)) for _ in range(int(sys.argv[1]))])
-        for kind, spread in {"Like": 0.02, "Uneven": 0.9}.items()
-        for name, limit in limits_for(spread).items()
+        Series(f"{kind}, {name}", 0, [time_to_plan(problem_of(*figures, limit)) for _ in range(int(sys.argv[1]))])
+        for kind, figures in KINDS.items()
+        for name, limit in limits_for(*figures).items()
     ]
     print(json.dumps([asdict(one) for one in series]))
 
