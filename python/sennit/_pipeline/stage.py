@@ -3,10 +3,11 @@
 Those send tensors of fixed shapes, and leave the other ranks waiting if a stage raises. So they get a module that
 never raises, and whose tensors are flat *wires*, each long enough for the largest microbatch. The first wire is a
 marker. Forward it says that a stage has failed, after which all send zeros. Backward it says which gradients exist,
-since PyTorch sends zeros for None, and an optimizer treats the two differently.
+since zeros travel in place of None, and an optimizer treats the two differently.
 """
 
 import inspect
+import itertools
 import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -76,9 +77,9 @@ class Body:
         return self._filled(self.exit.wires[0], self._stopped), *outputs
 
     def backward(self, microbatch: int, gradients: Sequence[Tensor | None]) -> Sequence[Tensor | None]:
-        return self._attempt(microbatch, lambda: self._backward(microbatch, gradients)) or [None] * len(
-            self.entry.wires
-        )
+        back = self._attempt(microbatch, lambda: self._backward(microbatch, gradients)) or []
+        pairs = itertools.zip_longest(back, self.entry.wires)
+        return [self._filled(wire, 0) if each is None and wire.requires_grad else each for each, wire in pairs]
 
     def _attempt(self, microbatch: int, work: Callable[[], list[Any]]) -> list[Any] | None:
         if self._stopped or microbatch >= len(self._job.sizes):
@@ -191,7 +192,8 @@ class Runner:
         if (wanted := ([cut.wires for cut in cuts], count, job.training)) != self._made_for:
             self._make(body, count, job.training)
             self._made_for = wanted
-        tokens = torch.zeros(count, device=team.device)  # in place of the inputs and targets, which the job has
+        # In place of the inputs and targets, which the job has.
+        tokens = torch.zeros(count, dtype=end.wires[0].dtype, device=team.device)
         self._shell.body = body
         try:
             target = tokens if team.is_last and job.training else None

@@ -15,6 +15,7 @@ import torch.distributed as dist
 
 
 def _play(rank, size, scenes, folder):
+    dist.set_debug_level_from_env()
     for scene in scenes:
         torch.set_default_dtype(torch.float64)
         torch.manual_seed(0)

@@ -29,7 +29,7 @@ TROUPES = [
 ]
 if ranks.FULL:
     TROUPES += [Troupe(3, "gloo", scenes_of(error_scenes)), Troupe(4, "gloo", scenes_of(mesh_scenes))]
-    TROUPES += [Troupe(2, "served", RESULTS[:3])]
+    TROUPES += [Troupe(2, "served", RESULTS, env={"TORCH_DISTRIBUTED_DEBUG": "DETAIL"})]
 
 
 @pytest.mark.parametrize(("troupe", "scene"), [test for troupe in TROUPES for test in troupe.tests()])
