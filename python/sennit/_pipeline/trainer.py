@@ -132,6 +132,10 @@ class Trainer:
         kinds = [
             [(rows, form, call.training) for rows in own] for form, own in zip(intents.forms(), sizes, strict=True)
         ]
+        if call.training and not self._balancer.sizes and min(self._options.limits) != UNLIMITED:
+            # The first plan may have to rest on a rehearsal's times, and the very first pays for start-up.
+            self._rehearsals.of(job, kinds)
+            self._rehearsals.forget()
         rehearsed = self._rehearsals.of(job, kinds)
         if not call.training:
             return _loss_in(self._run(call.name, job, rehearsed[team.replica])[0])
