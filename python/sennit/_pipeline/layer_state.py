@@ -65,6 +65,13 @@ def set_training_flags(layer: nn.Module, flags: tuple[bool, ...]) -> None:
         module.training = flag
 
 
+def train_as(layer: nn.Module, flags: tuple[bool, ...]) -> None:
+    """Undoes `eval`, which a module may override to do more than set its flag."""
+    for module, flag in zip(layer.modules(), flags, strict=True):
+        if module.training != flag:
+            module.train(flag)
+
+
 class Snapshot:
     """A copy of what a forward pass may change."""
 

@@ -84,7 +84,7 @@ class Trainer:
                 return self._with_fresh_shapes_if_need_be(call)
         finally:
             for layer, own in zip(layers, flags, strict=True):
-                layer_state.set_training_flags(layer, own)
+                layer_state.train_as(layer, own)
 
     def pin(self, plan: Plan | None) -> None:
         """If it raises, the old plan stays."""

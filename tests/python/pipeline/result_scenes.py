@@ -73,6 +73,23 @@ class Fading(nn.Module):
         return x * self.scale
 
 
+class Merging(nn.Linear):
+    """Folds its adapter into its weight for evaluation, as LoRA's layers do."""
+
+    def __init__(self):
+        super().__init__(WIDTH, WIDTH)
+        self.adapter, self.merged = nn.Parameter(0.1 * torch.randn(WIDTH, WIDTH)), False
+
+    def train(self, mode=True):
+        if mode == self.merged:
+            self.weight.data += -self.adapter.data if mode else self.adapter.data
+            self.merged = not mode
+        return super().train(mode)
+
+    def forward(self, x):
+        return functional.linear(x, self.weight if self.merged else self.weight + self.adapter, self.bias)
+
+
 def tied_to(table, layer):
     layer.weight = table
     return layer
@@ -286,6 +303,13 @@ def evaluation(folder):
         twins.pipe.evaluate(inputs, metric=lambda own, _, into=outputs: into.append(own) or own.mean())
         if dist.get_rank() == dist.get_world_size() - 1:
             torch.testing.assert_close(torch.cat(outputs), output, rtol=0, atol=1e-12)
+    twins.check()
+
+
+def evaluation_leaves_each_module_in_its_mode(folder):
+    twins = Twins(nn.Sequential(*(nn.Sequential(Merging(), nn.Dropout().eval()) for _ in range(4))))
+    twins.pipe.evaluate(*batch())
+    twins.step(*batch())
     twins.check()
 
 
