@@ -66,6 +66,7 @@ class Move:
         states = {name: dict(optimizer.state.get(each, {})) for name, each in parameters.items()}
         return {
             "tensors": layer_state.buffers_of(layer) | parameters,
+            "notes": layer_state.notes_of(layer),
             "extras": layer_state.extras_of(layer),
             "training": layer_state.training_flags(layer),
             "groups": {name: groups.get(id(each)) for name, each in parameters.items()},
@@ -92,6 +93,7 @@ class Move:
         tied = self._holdings.ids_in_use()
         self._holdings.adopt(index, layer)
         layer_state.set_tensors(layer, contents["tensors"], spared=tied)
+        layer_state.set_notes(layer, contents["notes"])
         layer_state.set_extras(layer, contents["extras"])
         layer_state.set_training_flags(layer, contents["training"])
         groups = optimizing.groups_by_id(optimizer)

@@ -164,9 +164,10 @@ class Trainer:
 
     def _take_first_replicas_buffers(self) -> None:
         layers = self._holdings.layers.values()
-        firsts = self._team.from_first_replica([layer_state.buffers_of(layer) for layer in layers])
-        for layer, buffers in zip(layers, firsts, strict=True):
+        own = [(layer_state.buffers_of(layer), layer_state.notes_of(layer)) for layer in layers]
+        for layer, (buffers, notes) in zip(layers, self._team.from_first_replica(own), strict=True):
             layer_state.set_tensors(layer, buffers)
+            layer_state.set_notes(layer, notes)
 
     def _balance(self, demand: Demand, intents: Intents, rough: Sequence[Rehearsed]) -> None:
         balancer = self._balancer

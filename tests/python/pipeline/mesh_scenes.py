@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from result_scenes import Apply, Counting, language_builders, token_loss, tokens
+from result_scenes import Apply, Counting, Stretching, language_builders, token_loss, tokens
 from scenes import raises
 from torch import nn
 from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
@@ -45,6 +45,15 @@ def replicas_start_equal_and_evaluate_with_equal_buffers(folder):
     pipe.evaluate(*batch())
     full, own = everywhere(pipe.state_dict(full=True)), pipe.state_dict()
     assert_same(own, {name: full[name] for name in own}, tolerance=0)
+
+
+def the_first_replicas_buffers_come_with_their_notes(folder):
+    mesh = mesh_of(2)
+    pipe = pipeline(model := nn.Sequential(Stretching(), block()), mesh=mesh)
+    pipe.step(*batch(4, 9 if mesh.get_local_rank("dp") else 4))
+    pipe.evaluate(*batch(4, 6))
+    if 0 in pipe.layers:
+        assert model[0].scale.tolist() == [1 / 6] * WIDTH
 
 
 def a_failure_in_one_replica_reaches_all(folder):

@@ -73,6 +73,37 @@ class Fading(nn.Module):
         return x * self.scale
 
 
+class Stretching(nn.Module):
+    """Makes its buffer anew for a longer sequence and notes the length, as Transformers' dynamic RoPE does."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("scale", torch.ones(WIDTH), persistent=False)
+        self.register_buffer("original", torch.ones(WIDTH), persistent=False)
+
+    def forward(self, x):
+        length = torch.tensor(x.shape[1])
+        if length > getattr(self, "longest", 3):
+            self.scale, self.longest = self.original / length, length
+        elif length < 3:
+            self.scale, self.longest = self.original, 3
+        return x * self.scale
+
+
+class Caching(nn.Module):
+    """Its note is about a tensor that is no buffer, and so stays behind in a move."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("rate", torch.tensor(0.5))
+        self.length = self.table = None
+
+    def forward(self, x):
+        if self.length != x.shape[1]:
+            self.length, self.table = x.shape[1], self.rate * torch.arange(x.shape[1])[:, None]
+        return x + self.table
+
+
 class Merging(nn.Linear):
     """Folds its adapter into its weight for evaluation, as LoRA's layers do."""
 
@@ -190,6 +221,17 @@ def buffers_and_extra_state(folder):
     twins.pipe.pin(uniform_plan(twins.pipe, "recompute"))
     twins.step(*batch(16), parts=4)
     twins.train(lambda: batch(18), parts=4)
+
+
+def buffers_that_follow_the_sequences_length(folder):
+    stages = dist.get_world_size()
+    twins = Twins(nn.Sequential(*plain(stages), nn.Sequential(Stretching(), Caching()), *plain(stages)))
+    for length, mode, first in [(8, "recompute", 1), (2, "keep", 1), (7, "keep", 0), (5, "keep", 1), (5, "swap", 0)]:
+        sizes = [1] * stages
+        sizes[0 if first else -1] += stages + 1
+        twins.pipe.pin([[mode] * size for size in sizes])
+        twins.step(*batch(8, length))
+    twins.check()
 
 
 def common_modules(folder):
