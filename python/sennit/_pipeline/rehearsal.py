@@ -108,11 +108,15 @@ class Rehearsals:
         return output, Rehearsed(*given, *measured, changing)
 
     def _require_self_contained(self, index: int, trace: Trace, changing: Collection[str]) -> None:
-        """Either fault would work on one stage, and silently go wrong on two."""
+        """Each of these faults would silently go wrong under some plan."""
         catalog = self._holdings.catalog
         own = set(map(id, self._holdings.layers[index].parameters()))
+        user = f"layer {catalog.names[index]}" + " or the loss function" * (index == len(catalog.names) - 1)
+        if trace.reaches_another():
+            raise RefusedError(
+                f"{user} uses a tensor that another layer has put aside; pass it along with the layers' outputs"
+            )
         if any(isinstance(leaf, nn.Parameter) and id(leaf) not in own for leaf in trace.leaves()):
-            user = f"layer {catalog.names[index]}" + " or the loss function" * (index == len(catalog.names) - 1)
             raise RefusedError(
                 f"{user} uses a parameter that is not the layer's own; make it an attribute of the layer too, or pass "
                 f"what comes of it along with the layers' outputs"

@@ -20,12 +20,12 @@ class _Inlet(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, anchor: Tensor, tensors: list[Tensor], caught: list[Tensor | None]) -> tuple[Tensor, ...]:
         ctx.set_materialize_grads(False)
-        ctx.caught = caught
+        ctx.inlet_gradients = caught
         return tuple(tensor.detach() for tensor in tensors)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[None, None, None]:
-        ctx.caught[:] = gradients
+        ctx.inlet_gradients[:] = gradients
         return None, None, None
 
 
@@ -59,13 +59,11 @@ class Trace:
 
     def leaves(self) -> list[Tensor]:
         """The tensors that its backward would give a `grad`."""
-        pending = [edge.node for edge in self._edges if edge is not None]
-        seen = set(pending)
-        while pending:
-            further = {node for node, _ in pending.pop().next_functions if node is not None} - seen
-            seen |= further
-            pending += further
-        return [node.variable for node in seen if hasattr(node, "variable")]
+        return [node.variable for node in self._nodes() if hasattr(node, "variable")]
+
+    def reaches_another(self) -> bool:
+        """Whether its backward would run on into the graph of another trace."""
+        return any(getattr(node, "inlet_gradients", self._caught) is not self._caught for node in self._nodes())
 
     def backward(self, gradients: Gradients) -> Gradients:
         """From the output's gradients to the input's. Where nothing depends on a tensor, its gradient is None."""
@@ -74,3 +72,12 @@ class Trace:
             torch.autograd.backward([edge for edge, _ in roots], [gradient for _, gradient in roots])
         caught = iter(self._caught)
         return [next(caught, None) if wanted else None for wanted in self._wanted]
+
+    def _nodes(self) -> set[Any]:
+        pending = [edge.node for edge in self._edges if edge is not None]
+        seen = set(pending)
+        while pending:
+            further = {node for node, _ in pending.pop().next_functions if node is not None} - seen
+            seen |= further
+            pending += further
+        return seen

@@ -88,6 +88,10 @@ def bad_layers(folder):
     stray = nn.Linear(WIDTH, WIDTH)
     refused(Apply(lambda _, x: stray(x)), ValueError, "layer 1 uses a parameter that is not the layer's own")
     refused(block(), ValueError, "layer 2 or the loss function uses", loss_fn=lambda output, _: stray(output).sum())
+    skips = []
+    put, take = Apply(lambda _, x: skips.append(x) or x), Apply(lambda linear, x: linear(x) + skips.pop())
+    with raises(ValueError, "layer 2 uses a tensor that another layer has put aside"):
+        pipeline(nn.Sequential(block(), put, take, *plain(6))).step(*batch())
     shared = nn.BatchNorm1d(WIDTH)
     with raises(ValueError, "changes in forward and other layers share it"):
         pipeline(nn.Sequential(shared, block(), shared)).step(*batch())
