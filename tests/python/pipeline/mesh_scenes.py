@@ -144,6 +144,14 @@ def checkpoints_of_replicas_and_for_plain_pytorch(folder):
     assert_same(everywhere(fresh.state_dict(full=True)), expected, tolerance=0)
 
 
+def plain_checkpoints_carry_the_weights(folder):
+    saved, loaded = pipeline(plain()), pipeline(plain(), mesh=mesh_of(2))
+    saved.step(*batch())
+    dcp.save({"model": saved}, checkpoint_id=folder)
+    dcp.load({"model": loaded}, checkpoint_id=folder)
+    assert_same(loaded.state_dict(full=True), saved.state_dict(full=True), tolerance=0)
+
+
 def checkpoints_that_do_not_fit_change_nothing(folder):
     twins = Twins(plain(4))
     twins.step(*batch())
