@@ -56,7 +56,7 @@ def start(run: Run, setup: Setup, via: str, command: Sequence[str]) -> str:
 def all_reduce_perf(run: Run, setup: Setup, via: str) -> Variant:
     def time(sizes: Sequence[int], _rough: bool) -> dict[int, parsers.Timing]:
         command = [str(run.build / "bin/all_reduce_perf"), *via.split(), "-b", str(SIZE), "-e", str(SIZE)]
-        command += ["--iters", "2", "--warmup_iters", "0", "--average", "3"]
+        command += ["--iters", "1", "--warmup_iters", "0", "--average", "3"]
         return parsers.perf(start(run, setup, via, command), sizes)
 
     return Variant("", time)

@@ -9,8 +9,8 @@ namespace {
 // A smaller frame is gone before a lower job could make way for it.
 constexpr size_t kLeastClaim = size_t{4} << 10;
 // The least windows of a NIC's lanes together take it this long, within these bounds for each.
-// At 1 Gbit/s, 0.3 ms left a quarter of the link idle, and 0.8 ms cost a small all-reduce another 0.5 ms at worst.
-constexpr double kLeastWindowSeconds = 500e-6;
+// At 1 Gbit/s, 0.5 ms left a sixth of the link idle, and each further 0.1 ms costs a small all-reduce about as much.
+constexpr double kLeastWindowSeconds = 700e-6;
 constexpr double kSmallestWindow = 8 << 10;
 constexpr double kLargestLeastWindow = 256 << 10;
 

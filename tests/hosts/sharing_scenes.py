@@ -120,7 +120,11 @@ def overlapping() -> None:
     deadline = time.monotonic() + 200
     while True:
         views = [View(host) for host in range(3)]
-        orders = [views[host].sharing(rank)["order"] for name in jobs for host, rank in zip(hosts[name], jobs[name])]
+        orders = [
+            views[host].sharing(rank)["order"]
+            for name in jobs
+            for host, rank in zip(hosts[name], jobs[name], strict=True)
+        ]
         levels = {(one["job"], one["level"]) for order in orders for one in order}
         ahead = {tuple(one["job"] for one in order) for order in orders}
         if len(levels) == 3 and len(ahead) == 3 and all(len(pair) == 2 for pair in ahead):

@@ -95,9 +95,8 @@ bool works(const fake::QueuePairView& pair) { return pair.alive && pair.attribut
 
 std::vector<fake::QueuePairView> working_pairs(const std::string& port) {
   std::vector<fake::QueuePairView> pairs = fake::queue_pairs();
-  std::erase_if(pairs, [&](const fake::QueuePairView& pair) {
-    return !works(pair) || (!port.empty() && pair.port != port);
-  });
+  std::erase_if(pairs,
+                [&](const fake::QueuePairView& pair) { return !works(pair) || (!port.empty() && pair.port != port); });
   return pairs;
 }
 
