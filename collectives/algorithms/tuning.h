@@ -56,7 +56,7 @@ constexpr uint64_t kDeviceWindowBytes = 8 * kMiB;
 
 // A throttled call is cut finely, so that a narrow window still holds several blocks. With reduction servers, the links
 // that lead back also idle while the first block goes out.
-constexpr uint64_t kThrottledBlocks = 64;
+constexpr uint64_t kThrottledBlocks = 128;
 constexpr uint64_t kLeastThrottledMessage = 32 * kKiB;
 constexpr double kLeastServedPart = 16 * kKiB;
 constexpr uint64_t kServedWindowBlocks = 4;

@@ -9,8 +9,8 @@ namespace {
 // A smaller frame is gone before a lower job could make way for it.
 constexpr size_t kLeastClaim = size_t{4} << 10;
 // The least windows of a NIC's lanes together take it this long, within these bounds for each.
-// At 1 Gbit/s, 0.5 ms left a sixth of the link idle, and each further 0.1 ms costs a small all-reduce about as much.
-constexpr double kLeastWindowSeconds = 700e-6;
+// At 1 Gbit/s this leaves a sixth of the link idle; 0.7 ms fills it, but can cost a small job a sixth of its speed.
+constexpr double kLeastWindowSeconds = 500e-6;
 constexpr double kSmallestWindow = 8 << 10;
 constexpr double kLargestLeastWindow = 256 << 10;
 
