@@ -156,11 +156,14 @@ Time lower_bound(const Problem& problem, const Fusion& fusion) {
   }
   const Time operations = std::ssize(fusion.by_readiness) * (link.all_reduce ? 1 : 2);
   Time bound = fusion.backward + link.host * operations + problem.gap + fusion.forward;
+  // The link serves others during a reduce-scatter's latency, so only the last operation's adds to its busy time.
+  const Time last_latency = link.splits() ? std::min(least.latency, link.gather().latency) : least.latency;
   Time busy_until = 0;
   for (int index : fusion.by_readiness) {
     const Bundle& bundle = fusion.bundles[index];
     busy_until = std::max(busy_until, bundle.ready) + least.of(bundle.bytes);
-    bound = std::max(bound, least.latency + std::max(busy_until, bundle.ready + least.of(bundle.bytes) + bundle.tail));
+    bound = std::max(
+        {bound, busy_until + last_latency, bundle.ready + least.of(bundle.bytes) + least.latency + bundle.tail});
   }
   return bound;
 }

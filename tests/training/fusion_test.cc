@@ -166,6 +166,18 @@ TEST(Buffers, FillInOrderOfReadinessAndKeepKindsApart) {
   EXPECT_EQ(fuse_into_buffers(problem, 94).bundle_of, (std::vector{0, 0, 1, 0, 1}));
 }
 
+// The planner skips a fusion by this bound. Each operation's time is rounded to a nanosecond.
+TEST(Buffers, NoneIsFasterThanItsLowerBound) {
+  std::mt19937_64 random(14);
+  for (int round = 0; round < 300; ++round) {
+    const Problem problem = with_delays(random_problem(random, 24), random);
+    for (Bytes capacity : all_capacities(problem)) {
+      const Fusion fusion = fuse_into_buffers(problem, capacity);
+      ASSERT_LE(lower_bound(problem, fusion), best_step(problem, fusion) + fusion.size()) << "round " << round;
+    }
+  }
+}
+
 TEST(Buffers, NoneBeatsThePlanOfASmallModel) {
   std::mt19937_64 random(13);
   for (int round = 0; round < (test::full_run() ? 2000 : 100); ++round) {
