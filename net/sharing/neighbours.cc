@@ -18,6 +18,8 @@ namespace {
 constexpr size_t kMostContacts = 256;
 // A process that has posted nothing for this long is stopped.
 constexpr auto kStale = std::chrono::seconds(1);
+// For a caller to introduce itself. One that was only stopped calls again.
+constexpr auto kCallerLimit = std::chrono::seconds(10);
 
 // The job needs its descriptors more than this does.
 size_t most_contacts() {
@@ -107,12 +109,21 @@ void Neighbours::hear(Contact& contact) {
   } catch (const std::exception& error) {
     log(LogLevel::kDebug, "another job's process is ignored: {}", error.what());
   }
+  hang_up(conversation);
+}
+
+void Neighbours::hang_up(Conversation& conversation) {
   // A handout that it keeps unread counts against this user's limit too, so it goes on taking up room.
   if (int unread = 0; ioctl(conversation.socket(), SIOCOUTQ, &unread) == 0 && unread > 0) ++unclaimed_;
   conversation.finish();
 }
 
 std::vector<const Neighbour*> Neighbours::survey(Time now) {
+  for (Contact& contact : contacts_) {
+    if (contact.dialled != 0 || contact.neighbour.board || !contact.conversation) continue;
+    Conversation& conversation = *contact.conversation;
+    if (conversation.open() && now - conversation.started() > kCallerLimit) hang_up(conversation);
+  }
   std::erase_if(contacts_, [](const Contact& one) { return !one.conversation || !one.conversation->open(); });
   for (Attendance& attendance : attendances_) {
     if (attendance.listener) attendance.listener->want(true, false);

@@ -63,6 +63,7 @@ class Neighbours {
   void converse(const Venue& venue, Descriptor socket, uint64_t dialled);
   void introduce(Contact& contact);
   void hear(Contact& contact);
+  void hang_up(Conversation& conversation);
 
   Poller& poller_;
   Introduction mine_;

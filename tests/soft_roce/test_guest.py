@@ -10,9 +10,11 @@ RIG = Path(__file__).parents[1] / "rig/guest"
 PING_PONG = """
 ping_pong() {
   ibv_rc_pingpong --ib-dev rxe0 --gid-idx $1 --iters 100 --size 4096 --events --chk &
-  until grep -q ':4853 ' /proc/net/tcp*; do sleep 0.1; done
-  ibv_rc_pingpong --ib-dev ${2:-rxe1} --gid-idx $1 --iters 100 --size 4096 --events --chk 127.0.0.1
-  wait $!
+  until grep -qE ':4853 [0:]+ 0A ' /proc/net/tcp*; do sleep 0.1; done
+  ibv_rc_pingpong --ib-dev ${2:-rxe1} --gid-idx $1 --iters 100 --size 4096 --events --chk 127.0.0.1 &
+  # If the last acknowledgement is lost, the end that has not yet exited waits for ever.
+  wait -n
+  [[ -n ${LOSSY:-} ]] || wait -n
 }
 """
 
@@ -46,7 +48,7 @@ def test_without_a_kernel_it_names_the_cure(tmp_path):
 
 
 def test_verbs_cross_the_pair_where_netem_strikes_them(guest):
-    case = guest.run(PING_PONG + "tc qdisc add dev ve0 root netem loss 5%; ping_pong 1")
+    case = guest.run(PING_PONG + "tc qdisc add dev ve0 root netem loss 5%; LOSSY=1 ping_pong 1")
     assert min(case.counter(end, "tx_bytes") for end in ("ve0", "ve1")) > 100 * 4096
     assert case.dropped > 0
 

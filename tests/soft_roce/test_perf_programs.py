@@ -60,9 +60,9 @@ def test_reduction_servers_work_over_verbs_and_one_may_die(guest):
         done
         (until (($(</sys/class/net/ve1/statistics/tx_bytes) > 1 << 20)); do sleep 0.1; done; kill -KILL $!) &
         ranks 3 all_reduce_perf -b 512K -e 512K -n 2 -w 0 -c 3
-        until grep -q "no longer serving" server0; do sleep 0.2; done"""
+        until grep -q "no longer serving.* after [1-9]" server0; do sleep 0.2; done"""
     case = guest.run(script, limit=240)
     case.expect_right_results()
     case.expect_verbs_carried(8 * MIB)
     assert case.ranks[0].output.count("carrying on without the reduction server") == 1, str(case)
-    assert "server localhost:29601" in case.ranks[0].output and "after 0 parts" not in case.read("server0")
+    assert "server localhost:29601" in case.ranks[0].output
