@@ -368,7 +368,9 @@ TEST_F(Jobs, DoNotLiveOnInAForkedChild) {
   auto parent = std::make_unique<Process>(job("parent", 2));
   ASSERT_TRUE(watcher.comes_to_see({"parent", "watcher"}));
   pid_t child = fork();
-  while (child == 0) pause();
+  if (child == 0) {
+    for (;;) pause();
+  }
   ASSERT_GT(child, 0);
   parent.reset();
   EXPECT_TRUE(eventually([&] {
