@@ -28,7 +28,7 @@ Served::~Served() {
   set_log_sink(nullptr);
 }
 
-void Served::start_servers(int count, Variables settings, servers::ServerOptions options) {
+void Served::start_servers(int count, Variables settings, const servers::ServerOptions& options) {
   ScopedEnvironment environment(ranks(1, std::move(settings)).settings);
   for (int i = 0; i < count; ++i) {
     name_server(servers_.emplace_back(std::make_unique<servers::Server>(options))->place().to_string());

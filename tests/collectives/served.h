@@ -15,7 +15,7 @@ class Served : public OverTransport {
   Served();
   ~Served() override;
 
-  void start_servers(int count, Variables settings = {}, servers::ServerOptions options = usual_options());
+  void start_servers(int count, Variables settings = {}, const servers::ServerOptions& options = usual_options());
   void stop_server(size_t index) { servers_.at(index).reset(); }
   void forget_servers() {
     servers_.clear();

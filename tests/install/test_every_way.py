@@ -169,7 +169,8 @@ def test_pytorch_compiles_the_extensions_and_uses_the_backend(install, way):
 def test_a_job_starts_from_pips_command_as_from_the_program(install):
     """Python, which stands between, changes both the locale and the ignored signals."""
     installed = install("wheel")
-    job = ["run", "--", "sh", "-c", "env | sort; grep SigIgn /proc/self/status; exit 7"]
+    # Each run has a random name.
+    job = ["run", "--", "sh", "-c", "env -u _SENNIT_RUN | sort; grep SigIgn /proc/self/status; exit 7"]
     variables = {"LANG": "C", "LC_ALL": None, "LC_CTYPE": None, "ODD": "a=b\nc"}
     by_pip, direct = (
         execute([path / "sennit", *job], variables) for path in (installed.bin, installed.package / "bin")

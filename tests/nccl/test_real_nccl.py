@@ -328,7 +328,7 @@ def test_collnet_hands_large_all_reduces_to_reduction_servers(nccl, tmp_path):
     hosts = (ROOT / "tests/rig/hosts", "--count", "6", "--", ROOT / "tests/rig/with-servers", "3")
     variables = {"NCCL_SOCKET_IFNAME": "eth", "SENNIT_LOG": "info", "PATH": f"{BUILD}/bin:{os.environ['PATH']}"}
     run = nccl(COLLNET | variables, f"--id-file {tmp_path}/id 4K 8M", under=hosts)
-    assert run.algorithms == [CHAIN, CHAIN]
+    assert run.algorithms == [CHAIN] * 6
     assert len(re.findall(r"no longer serving a group of 10.77.0.1, after [1-9]", run.log)) >= 3
     assert "carrying on without" not in run.log
 
