@@ -56,7 +56,14 @@ class Job:
             self.read_reports()
             for rank, process in enumerate(self._ranks):
                 if process.poll() is not None:
+                    self._await_last_words()
                     raise FailedError(f"rank {rank} ended early, with status {process.returncode}")
+
+    def _await_last_words(self) -> None:
+        """The rank that knows the cause may not be the first to end."""
+        deadline = time.monotonic() + 10
+        while time.monotonic() < deadline and any(process.poll() is None for process in self._ranks):
+            time.sleep(POLL_SECONDS)
 
     def read_reports(self) -> None:
         while select.select([self._reports], [], [], 0)[0] and (more := os.read(self._reports, 1 << 16)):
