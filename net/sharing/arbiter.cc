@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/log.h"
+#include "base/per_process.h"
 #include "base/thread.h"
 #include "net/secrecy.h"
 
@@ -47,19 +48,7 @@ bool may_be_one_nic(uint64_t mine, uint64_t theirs, bool same_namespace) {
 }  // namespace
 
 std::shared_ptr<Arbiter> Arbiter::of_this_process(const Member& member) {
-  struct Holder {
-    std::mutex mutex;
-    std::weak_ptr<Arbiter> arbiter;
-    unsigned forks = fork_count();
-  };
-  // A forked child has neither its parent's thread nor its board, and the mutex may be held for ever.
-  static std::atomic<Holder*> instance = new Holder;
-  if (Holder* current = instance; current->forks != fork_count()) instance.compare_exchange_strong(current, new Holder);
-  Holder& holder = *instance.load();
-  std::lock_guard lock(holder.mutex);
-  std::shared_ptr<Arbiter> arbiter = holder.arbiter.lock();
-  if (!arbiter) holder.arbiter = arbiter = std::make_shared<Arbiter>(member);
-  return arbiter;
+  return shared_in_process<Arbiter>([&] { return std::make_shared<Arbiter>(member); });
 }
 
 Arbiter::Arbiter(const Member& member)
