@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 _NAME = "libnccl-net-sennit.so"
+_INVALID_ARGUMENT = 1
 _PACKAGE = Path(__file__).resolve().parent
 
 
@@ -38,3 +39,12 @@ def load() -> ctypes.CDLL:
         return ctypes.CDLL(str(path()))
     except OSError as error:
         raise ImportError(f"sennit's library cannot be loaded ({error}); build or install sennit again") from error
+
+
+def check(status: int, refusal: type[ValueError] = ValueError) -> None:
+    """Raises this thread's last error, unless the status is 0: `refusal` for a bad argument, else RuntimeError."""
+    if status:
+        last_error = load().sennit_last_error
+        last_error.restype = ctypes.c_char_p
+        message = last_error().decode(errors="replace")
+        raise refusal(message) if status == _INVALID_ARGUMENT else RuntimeError(message)

@@ -115,9 +115,6 @@ class _CResult(ctypes.Structure):
     )
 
 
-_INVALID_ARGUMENT = 1
-
-
 def plan(
     tensors: Sequence[Tensor],
     link: Link,
@@ -134,7 +131,7 @@ def plan(
     """
     request = _request(tensors, link, granule, gap, needs_norms, scheme)
     result = POINTER(_CResult)()
-    _check(_loaded().sennit_internal_plan(ctypes.byref(request), ctypes.byref(result)))
+    _library.check(_loaded().sennit_internal_plan(ctypes.byref(request), ctypes.byref(result)))
     try:
         return _plan_from(result.contents, len(tensors))
     finally:
@@ -159,7 +156,7 @@ def step_under(
     )
     request = _request(tensors, link, granule, gap, needs_norms, earlier.scheme)
     step = c_double()
-    _check(_loaded().sennit_internal_plan_step(ctypes.byref(request), ctypes.byref(c_plan), ctypes.byref(step)))
+    _library.check(_loaded().sennit_internal_plan_step(ctypes.byref(request), ctypes.byref(c_plan), ctypes.byref(step)))
     return step.value
 
 
@@ -181,16 +178,9 @@ def _request(
     )
 
 
-def _check(status: int) -> None:
-    if status:
-        message = _loaded().sennit_last_error().decode(errors="replace")
-        raise ValueError(message) if status == _INVALID_ARGUMENT else RuntimeError(message)
-
-
 @functools.cache
 def _loaded() -> ctypes.CDLL:
     library = _library.load()
-    library.sennit_last_error.restype = c_char_p
     library.sennit_internal_plan_free.restype = None
     return library
 

@@ -1,11 +1,10 @@
 """The planner of collectives/pipeline/, through ctypes. Its problem.h explains the fields."""
 
 import ctypes
-import functools
 import itertools
 import math
 from collections.abc import Sequence
-from ctypes import POINTER, byref, c_char_p, c_double, c_int32, c_int64
+from ctypes import POINTER, byref, c_double, c_int32, c_int64
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -16,7 +15,6 @@ from sennit._pipeline.plan import MODES, Plan, plan_of
 UNLIMITED = 2**63 - 1
 _LETTERS = dict(zip(MODES, "KRS", strict=True))
 _WORDS = dict(zip("KRS", MODES, strict=True))
-_INVALID_ARGUMENT = 1
 
 
 class Layer(NamedTuple):
@@ -70,7 +68,8 @@ def plan(problem: Problem) -> Plan:
     """The same problem gives the same plan. Refuses, with the least memory that would do, if nothing fits."""
     cuts = (c_int32 * (len(problem.devices) + 1))()
     letters = ctypes.create_string_buffer(len(problem.layers) + 1)
-    _check(_loaded().sennit_internal_pipeline_plan(byref(_request(problem)), cuts, letters))
+    status = _library.load().sennit_internal_pipeline_plan(byref(_request(problem)), cuts, letters)
+    _library.check(status, RefusedError)
     modes = [_WORDS[letter] for letter in letters.value.decode()]
     return assess(problem, plan_of([modes[begin:end] for begin, end in itertools.pairwise(cuts)]))
 
@@ -81,7 +80,10 @@ def assess(problem: Problem, given: Plan) -> Plan:
     cuts = (c_int32 * (count + 1))(0, *(stage.layers.stop for stage in given.stages))
     letters = "".join(_LETTERS[mode] for stage in given.stages for mode in stage.modes).encode()
     costs, step = (_CStage * count)(), c_double()
-    _check(_loaded().sennit_internal_pipeline_assess(byref(_request(problem)), cuts, letters, costs, byref(step)))
+    status = _library.load().sennit_internal_pipeline_assess(
+        byref(_request(problem)), cuts, letters, costs, byref(step)
+    )
+    _library.check(status, RefusedError)
     pairs = zip(given.stages, costs, strict=True)
     return Plan(tuple(replace(stage, seconds=cost.time, memory=cost.memory) for stage, cost in pairs), step.value)
 
@@ -90,16 +92,3 @@ def _request(problem: Problem) -> _CProblem:
     layers = (_CLayer * len(problem.layers))(*(_CLayer(*layer) for layer in problem.layers))
     devices = (_CDevice * len(problem.devices))(*(_CDevice(*device) for device in problem.devices))
     return _CProblem(layers, devices, len(layers), len(devices), problem.microbatches, problem.link_bandwidth)
-
-
-def _check(status: int) -> None:
-    if status:
-        message = _loaded().sennit_last_error().decode(errors="replace")
-        raise RefusedError(message) if status == _INVALID_ARGUMENT else RuntimeError(message)
-
-
-@functools.cache
-def _loaded() -> ctypes.CDLL:
-    library = _library.load()
-    library.sennit_last_error.restype = c_char_p
-    return library
