@@ -16,6 +16,8 @@ std::string describe_errno(int code) {
   return description;
 }
 
+bool is_shortage(int code) { return code == EMFILE || code == ENFILE || code == ENOBUFS || code == ENOMEM; }
+
 void fail_system(std::string_view action, int code) {
   fail(Fault::kSystem, "cannot {}: {}", action, describe_errno(code));
 }

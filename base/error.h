@@ -39,6 +39,9 @@ template <class... Args>
 // The text of an errno value, with the limit to raise where one is the cause.
 std::string describe_errno(int code);
 
+// Whether an errno value means a lack of descriptors or memory.
+bool is_shortage(int code);
+
 // Throws "cannot <action>: <errno's text>".
 [[noreturn]] void fail_system(std::string_view action, int code = errno);
 

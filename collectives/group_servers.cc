@@ -20,7 +20,8 @@ std::vector<servers::Posting> Group::find_servers(const Cluster& cluster) {
 void Group::use_servers(const std::vector<servers::Posting>& postings) {
   pool_.join(postings, cluster_);
   endpoint().flush();
-  if (rank() == 0 && pool_.size() > 0) log_line(LogLevel::kInfo, describe_servers(cluster_));
+  if (rank() != 0 || pool_.size() == 0 || !log_enabled(LogLevel::kInfo)) return;
+  log_line(LogLevel::kInfo, describe_servers(cluster_));
 }
 
 // The news spreads over the links in use, since the others may wait for a server that only waits for this rank.

@@ -33,12 +33,6 @@ struct Introduction {
 };
 static_assert(std::has_unique_object_representations_v<Introduction>);
 
-int speed_of(std::span<const net::RdmaPort> ports) {
-  int speed = 0;
-  for (const net::RdmaPort& port : ports) speed += port.speed_mbps;
-  return speed;
-}
-
 uint64_t digest_of(const std::vector<HostPort>& servers) {
   std::string names;
   for (const HostPort& server : servers) names += text("{}:{},", server.host, server.port);
@@ -48,16 +42,14 @@ uint64_t digest_of(const std::vector<HostPort>& servers) {
 Introduction introduce(const net::Endpoint& endpoint) {
   const Settings& settings = endpoint.settings();
   const net::Host& host = endpoint.host();
-  int speed = 0;
-  for (const net::Nic& nic : host.nics) speed += nic.doubtful ? 0 : nic.speed_mbps;
   return {.host_id = host.host_id,
           .kernel_id = host.kernel_id,
           .block_size = settings.block_size,
           .servers = digest_of(settings.servers),
           .kernel_cores = host.kernel_cores,
-          .speed_mbps = speed,
-          .own_rdma_mbps = speed_of(std::span(host.rdma_ports).first(host.own_ports)),
-          .host_rdma_mbps = speed_of(host.rdma_ports),
+          .speed_mbps = net::total_mbps(host.nics),
+          .own_rdma_mbps = net::total_mbps(std::span(host.rdma_ports).first(host.own_ports)),
+          .host_rdma_mbps = net::total_mbps(host.rdma_ports),
           .radix = settings.radix,
           .algorithm = settings.algorithm,
           .deterministic = static_cast<uint8_t>(settings.deterministic),

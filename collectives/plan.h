@@ -46,6 +46,8 @@ struct Layout {
   LinkKind within_host = LinkKind::kLoopback;
   LinkKind across_hosts = LinkKind::kNetwork;
   std::vector<double> server_mbps;  // what each server adds
+
+  bool spans_network() const { return hosts > 1 && across_hosts == LinkKind::kNetwork; }
 };
 
 // A group's members and the settings that they share.

@@ -53,6 +53,18 @@ Builder::Builder(const Cluster& cluster, const Shape& shape, const Plan& plan, i
   into.has_sequel = false;
 }
 
+Team Builder::this_host() const {
+  const Layout& all = layout();
+  int host = all.host_of[rank_];
+  int start = all.host_starts[host];
+  return {all.host_starts[host + 1] - start, all.position_of[rank_] - start, std::span(all.by_host).subspan(start), {}};
+}
+
+Team Builder::lane_across_hosts(int lane) const {
+  const Layout& all = layout();
+  return {all.hosts, all.host_of[rank_], std::span(all.by_host).subspan(lane), all.host_starts};
+}
+
 Data Builder::scratch(uint64_t bytes) {
   uint64_t offset = round_up(schedule_.scratch_bytes, cutting_unit(bytes, sizeof(uint64_t)));
   schedule_.scratch_bytes = offset + bytes;

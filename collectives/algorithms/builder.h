@@ -58,6 +58,9 @@ class Builder {
   // A rank's place when all are listed host after host, and the team in that order.
   int position_of(int rank) const { return layout().hosts == 1 ? rank : layout().position_of[rank]; }
   Team everyone_by_host() const { return {size(), position_of(rank_), layout().by_host, {}}; }
+  // The ranks of this host, and the ranks that have one place on every host.
+  Team this_host() const;
+  Team lane_across_hosts(int lane) const;
 
   // This block's piece of a buffer or a share of `count` elements.
   Extent piece_of(uint64_t count) const { return piece_at(count * element_bytes(), plan_.stride, block_); }

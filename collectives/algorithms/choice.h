@@ -34,6 +34,9 @@ void list_candidates(const Problem& problem, AlgorithmChoice choice, const std::
 // Fills in the blocks and the window. False if the messages cannot be kept within their limit.
 bool cut(const Problem& problem, Plan& plan);
 
+// The bytes in flight for a plan whose blocks are known: the larger of the two, within a limit on blocks.
+uint64_t window_of(const Plan& plan, uint64_t least_blocks, uint64_t least_bytes);
+
 // The nominal time of a plan that is cut, in microseconds.
 double estimate(const Problem& problem, const Plan& plan);
 

@@ -84,12 +84,6 @@ uint64_t largest_piece(const Problem& problem, const Plan& plan) {
   return piece - piece % cutting_unit(piece, problem.element_bytes);
 }
 
-uint64_t window_of(const Problem& problem, const Plan& plan) {
-  const LinkTuning& link = slowest_link(problem.cluster.layout);
-  uint64_t window = std::max(link.window_bytes, link.window_blocks * plan.block_bytes);
-  return plan.blocks > 1 ? std::min(window, kMostBlocksInWindow * plan.block_bytes) : window;
-}
-
 }  // namespace
 
 Problem::Problem(const Cluster& whole_cluster, const Shape& whole_shape, bool narrow)
@@ -116,11 +110,15 @@ bool Problem::has_shares() const {
          shape.collective != Collective::kReduce;
 }
 
+uint64_t window_of(const Plan& plan, uint64_t least_blocks, uint64_t least_bytes) {
+  uint64_t window = std::max(least_bytes, least_blocks * plan.block_bytes);
+  return plan.blocks > 1 ? std::min(window, kMostBlocksInWindow * plan.block_bytes) : window;
+}
+
 bool cut(const Problem& problem, Plan& plan) {
   plan.coding = problem.narrowed ? Coding::kNarrowed : Coding::kPlain;
   const Layout& layout = problem.cluster.layout;
-  plan.throttled = problem.narrowed && plan.algorithm == Algorithm::kDirect && layout.hosts > 1 &&
-                   layout.across_hosts == LinkKind::kNetwork;
+  plan.throttled = problem.narrowed && plan.algorithm == Algorithm::kDirect && layout.spans_network();
   plan.block_bytes = kCacheLine;
   if (!problem.empty) {
     uint64_t piece = largest_piece(problem, plan);
@@ -143,7 +141,8 @@ bool cut(const Problem& problem, Plan& plan) {
     bool one_share_out = collective == Collective::kReduceScatter || collective == Collective::kScatter;
     plan.streaming = (one_share_out ? problem.length : problem.total) >= kStreamingBytes;
   }
-  plan.window_bytes = window_of(problem, plan);
+  const LinkTuning& link = slowest_link(layout);
+  plan.window_bytes = window_of(plan, link.window_blocks, link.window_bytes);
   return true;
 }
 

@@ -21,16 +21,12 @@ class ServedBlock {
  public:
   explicit ServedBlock(Builder& build)
       : build_(build),
-        local_(local_team(build)),
+        local_(build.layout().hosts == 1 ? Team{} : build.this_host()),
         block_(build.piece_of(build.shape().count)),
         lanes_(block_.bytes, build.element_bytes(), local_.size, build.plan().owners),
         verdict_(build.scratch(sizeof(ServerSet))) {
     if (!has_seat()) return;
-    const Layout& layout = build.layout();
-    std::span<const int> by_host = layout.by_host;
-    across_ = layout.hosts == 1
-                  ? build.everyone()
-                  : Team{layout.hosts, layout.host_of[build.rank()], by_host.subspan(local_.self), layout.host_starts};
+    across_ = build.layout().hosts == 1 ? build.everyone() : build.lane_across_hosts(local_.self);
     Extent lane = lanes_.of(local_.self);
     output_ = output_at(block_).slice(lane);
     input_ = local_.size == 1 ? input_at(block_) : build.scratch(lane.bytes);
@@ -72,17 +68,6 @@ class ServedBlock {
   }
 
  private:
-  static Team local_team(const Builder& build) {
-    const Layout& layout = build.layout();
-    if (layout.hosts == 1) return {};
-    int host = layout.host_of[build.rank()];
-    int start = layout.host_starts[host];
-    return {layout.host_starts[host + 1] - start,
-            layout.position_of[build.rank()] - start,
-            std::span(layout.by_host).subspan(start),
-            {}};
-  }
-
   bool has_seat() const { return lanes_.is_owner(local_.self); }
 
   // The servers' parts come first, by their speeds, and the workers own the rest.

@@ -66,8 +66,8 @@ std::optional<Plan> plan_with_servers(const Problem& problem, bool rank_order, c
       (rank_order && seating.hosts != problem.ranks)) {
     return std::nullopt;
   }
-  bool on_a_network = cluster.layout.hosts > 1 && cluster.layout.across_hosts == LinkKind::kNetwork;
-  if (!insists(cluster) && !(on_a_network && cluster.algorithm == AlgorithmChoice::kAuto)) return std::nullopt;
+  bool may_help = cluster.layout.spans_network() && cluster.algorithm == AlgorithmChoice::kAuto;
+  if (!insists(cluster) && !may_help) return std::nullopt;
 
   Plan plan;
   double capacity = 0;
@@ -100,8 +100,7 @@ std::optional<Plan> plan_with_servers(const Problem& problem, bool rank_order, c
   plan.stride = piece_size(problem.length, blocks * seating.lanes, problem.element_bytes) * seating.lanes;
   plan.blocks = static_cast<uint32_t>(divide_up(problem.length, plan.stride));
   plan.block_bytes = std::max(plan.stride, kCacheLine);
-  plan.window_bytes = std::min(std::max(kServedWindowBytes, kServedWindowBlocks * plan.block_bytes),
-                               plan.blocks > 1 ? kMostBlocksInWindow * plan.block_bytes : kServedWindowBytes);
+  plan.window_bytes = window_of(plan, kServedWindowBlocks, kServedWindowBytes);
   plan.streaming = problem.total >= kStreamingBytes;
   return insists(cluster) || repays(problem, seating, plan, share, whole) ? std::optional(plan) : std::nullopt;
 }

@@ -6,18 +6,14 @@
 namespace sennit::algorithms {
 
 void two_level_all_reduce(Builder& build, Data input, Data output) {
-  const Layout& layout = build.layout();
   const Plan& plan = build.plan();
-  std::span<const int> by_host = layout.by_host;
-  int host = layout.host_of[build.rank()];
-  int start = layout.host_starts[host];
-  int lane = layout.position_of[build.rank()] - start;
-  Team local{layout.host_starts[host + 1] - start, lane, by_host.subspan(start), {}};
+  Team local = build.this_host();
+  int lane = local.self;
   Parts lanes(input.bytes, build.element_bytes(), local.size, plan.owners);
 
   Data own = direct_reduce_scatter(build, local, lanes, input, partial_sum());
   if (lanes.is_owner(lane)) {
-    Team across{layout.hosts, host, by_host.subspan(lane), layout.host_starts};
+    Team across = build.lane_across_hosts(lane);
     auto all_reduce_lane = plan.algorithm == Algorithm::kTwoLevel ? radix_all_reduce : exchange_all_reduce;
     own = all_reduce_lane(build, across, plan.radix, own, output.slice(lanes.of(lane)));
   }

@@ -41,13 +41,6 @@ std::unique_ptr<Engine> engine_for(const Place& place) {
   return std::make_unique<Engine>(settings, net::discover_host(settings));
 }
 
-int speed_of(const net::Host& host, bool over_verbs) {
-  int speed = 0;
-  for (const net::RdmaPort& port : host.rdma_ports) speed += over_verbs ? port.speed_mbps : 0;
-  for (const net::Nic& nic : host.nics) speed += over_verbs || nic.doubtful ? 0 : nic.speed_mbps;
-  return speed;
-}
-
 void require_possible(const Application& application) {
   if (application.version != kVersion || application.wire_version != net::kWireVersion) {
     fail(Fault::kMismatch, "it speaks another version of sennit's wire; install one release on servers and workers");
@@ -107,7 +100,9 @@ void Server::stop() {
 }
 
 int Server::speed_mbps(bool over_verbs) const {
-  return options_.speed_mbps > 0 ? options_.speed_mbps : speed_of(engine_->endpoint().host(), over_verbs);
+  if (options_.speed_mbps > 0) return options_.speed_mbps;
+  const net::Host& host = engine_->endpoint().host();
+  return over_verbs ? net::total_mbps(host.rdma_ports) : net::total_mbps(host.nics);
 }
 
 std::string Server::describe() const {

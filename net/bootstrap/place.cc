@@ -92,8 +92,6 @@ std::string origin_of(const SocketAddress& peer) {
   return address.starts_with(kMappedIpv4) ? address.substr(kMappedIpv4.size()) : address;
 }
 
-bool is_shortage(int code) { return code == EMFILE || code == ENFILE || code == ENOBUFS || code == ENOMEM; }
-
 std::vector<SocketAddress> resolve(const Place& place) {
   std::vector<SocketAddress> found;
   for (const IpAddress& address : literal_loopback(place.host)) found.push_back(address.with_port(place.port));

@@ -35,9 +35,6 @@ Descriptor listen_only_at(Place& place);
 // A caller's address, for people.
 std::string origin_of(const SocketAddress& peer);
 
-// Whether accept failed for lack of descriptors or memory.
-bool is_shortage(int code);
-
 // Asks the resolver unless the host is an address or "localhost". Throws if there is no answer.
 std::vector<SocketAddress> resolve(const Place& place);
 

@@ -90,10 +90,9 @@ void Switchboard::accept_callers(Watch& listener, bool shared_memory) {
       Descriptor::from([&] { return accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
   int trouble = socket ? 0 : errno;
   std::erase_if(callers_, [](const Caller& caller) { return !caller.conversation || !caller.conversation->open(); });
-  bool exhausted = trouble == EMFILE || trouble == ENFILE || trouble == ENOMEM || trouble == ENOBUFS;
   // A peer answers its challenge at once, so the oldest caller is the likeliest stranger.
   if (callers_.size() >= kMostCallers) callers_.pop_front();
-  if (exhausted) {
+  if (is_shortage(trouble)) {
     listener.want(false, false);
     if (!std::exchange(warned_of_accept_, true)) {
       log(LogLevel::kWarn, "cannot accept a connection: {}", describe_errno(trouble));

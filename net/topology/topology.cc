@@ -67,6 +67,18 @@ Machine machine_around(const Host& host) {
 
 }  // namespace
 
+int total_mbps(std::span<const Nic> nics) {
+  int speed = 0;
+  for (const Nic& nic : nics) speed += nic.doubtful ? 0 : nic.speed_mbps;
+  return speed;
+}
+
+int total_mbps(std::span<const RdmaPort> ports) {
+  int speed = 0;
+  for (const RdmaPort& port : ports) speed += port.speed_mbps;
+  return speed;
+}
+
 Host discover_host(const Settings& settings) {
   Host host;
   host.name = host_name();

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -35,6 +36,10 @@ struct RdmaPort {
 
   std::string name() const { return device + ":" + std::to_string(number); }
 };
+
+// Their nominal speed together. Doubtful NICs add nothing.
+int total_mbps(std::span<const Nic> nics);
+int total_mbps(std::span<const RdmaPort> ports);
 
 // What this process can use of its host.
 struct Host {

@@ -13,6 +13,7 @@
 #include <span>
 
 #include "base/error.h"
+#include "base/per_process.h"
 #include "base/thread.h"
 
 namespace sennit::net::verbs {
@@ -64,22 +65,10 @@ PageRange range_of(const uffd_msg& event) {
 }  // namespace
 
 std::shared_ptr<MappingWatch> MappingWatch::share() {
-  struct Shared {
-    std::mutex mutex;
-    std::weak_ptr<MappingWatch> watch;
-    unsigned forks = fork_count();
-  };
-  // A forked child has neither the thread nor the descriptor, and the mutex may be held for ever.
-  static std::atomic<Shared*> instance = new Shared;
-  Shared* current = instance;
-  if (current->forks != fork_count()) instance.compare_exchange_strong(current, new Shared);
-  Shared& shared = *instance.load();
-
-  std::scoped_lock lock(shared.mutex);
-  std::shared_ptr<MappingWatch> watch = shared.watch.lock();
-  if (watch) return watch;
-  if (Descriptor events = open_events()) shared.watch = watch = std::make_shared<MappingWatch>(std::move(events));
-  return watch;
+  return shared_in_process<MappingWatch>([] {
+    Descriptor events = open_events();
+    return events ? std::make_shared<MappingWatch>(std::move(events)) : nullptr;
+  });
 }
 
 MappingWatch::MappingWatch(Descriptor events)
