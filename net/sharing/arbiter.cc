@@ -41,6 +41,13 @@ uint64_t burst_bytes(const Poster& poster) {
                                                                                              : poster.rhythm.run_bytes;
 }
 
+// A step of several runs counts as if they were spread evenly.
+double pause_between_runs(const Poster& poster) {
+  const Rhythm& rhythm = poster.rhythm;
+  if (rhythm.run_bytes >= rhythm.bytes) return rhythm.compute;
+  return rhythm.compute * static_cast<double>(rhythm.run_bytes) / static_cast<double>(rhythm.bytes);
+}
+
 bool may_be_one_nic(uint64_t mine, uint64_t theirs, bool same_namespace) {
   return theirs != 0 && (mine == theirs || (!same_namespace && ((mine | theirs) & Uplink::kVirtual) != 0));
 }
@@ -214,7 +221,8 @@ void Arbiter::watch_nics(Time now, const Poster& own, std::span<const Neighbour*
       Place place = is_kin(*neighbour) ? Place::kOwnJob : theirs < mine ? Place::kHigher : Place::kLower;
       for (const Slot& slot : neighbour->board->slots()) {
         if (!may_be_one_nic(key, slot.nic, neighbour->introduction.machine == introduction_.machine)) continue;
-        senders.push_back({{neighbour->board, &slot}, place, burst_bytes(spokesman.poster)});
+        senders.push_back(
+            {{neighbour->board, &slot}, place, burst_bytes(spokesman.poster), pause_between_runs(spokesman.poster)});
         if (place != Place::kOwnJob) order_.insert({theirs, {name_in(spokesman.introduction), spokesman.poster}});
       }
     }

@@ -1,6 +1,7 @@
 #include "net/sharing/gate.h"
 
 #include <algorithm>
+#include <optional>
 
 namespace sennit::net::sharing {
 namespace {
@@ -8,6 +9,8 @@ namespace {
 // A collective has nothing in flight between its rounds.
 constexpr auto kLinger = std::chrono::microseconds(200);
 constexpr auto kLongestDrain = std::chrono::milliseconds(20);
+// A claim that is older tells nothing, and may be nonsense.
+constexpr auto kLongestPause = std::chrono::seconds(1);
 
 }  // namespace
 
@@ -23,6 +26,18 @@ Gate::Way Gate::way(Time now) const {
     if (slot->claims(now, kAfterglow)) way = Way::kCareful;
   }
   return way;
+}
+
+double Gate::calm(Time now) const {
+  std::optional<double> soonest;
+  for (const auto& [slot, pause] : outlook_.bursters) {
+    Time ended = slot->claimed_until.load(std::memory_order_relaxed);
+    if (ended > now || ended < now - kLongestPause) return 0;
+    double left = pause - to_seconds(now - ended);
+    if (!(left > 0)) return 0;  // or not a number
+    soonest = std::min(soonest.value_or(left), left);
+  }
+  return soonest.value_or(0);
 }
 
 void Gate::claim(Time now, size_t bytes) {

@@ -26,6 +26,8 @@ class Gate {
   void set_outlook(Outlook outlook);
 
   Way way(Time now) const;
+  // The seconds until a higher job that needs short queues is expected to send. 0 if it is due, or nobody can tell.
+  double calm(Time now) const;
 
   bool has_credit(Time now) { return share_.has_credit(now, outlook_.least_rate); }
   void spend(size_t bytes) { share_.spend(bytes); }

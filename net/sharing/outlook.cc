@@ -86,7 +86,9 @@ Outlook Forecaster::update(Time now, std::span<const Sender> senders) {
     if (sender.place != Place::kHigher) continue;
     if (!trail.feeble) outlook.higher.push_back(sender.slot);
     bool brief = static_cast<double>(sender.burst_bytes) < kBriefSeconds * best_rate_;
-    outlook.careful |= (brief || trail.feeble) && now - trail.last_sent < kRivalMemory;
+    if (!(brief || trail.feeble) || now - trail.last_sent >= kRivalMemory) continue;
+    outlook.careful = true;
+    outlook.bursters.push_back({sender.slot, trail.feeble ? 0 : sender.pause});
   }
   outlook.least_rate = kLeastShare * best_rate_ / std::max(own, 1);
   return outlook;

@@ -14,12 +14,19 @@ namespace sennit::net::sharing {
 inline constexpr double kLeastShare = 0.02;
 
 struct Outlook {
+  // A higher job that needs short queues, and for how many seconds it usually pauses after a claim. 0 if unknown.
+  struct Burster {
+    std::shared_ptr<const Slot> slot;
+    double pause = 0;
+  };
+
   std::vector<std::shared_ptr<const Slot>> higher;  // whose claims it yields to
   bool has_lower = false;                           // who need to see its own claims
   bool careful = false;                             // a higher job needs short queues even while it claims nothing
   bool has_room = true;   // the higher jobs, while they claim the NIC, leave it short of its nominal speed
   double best_rate = 0;   // bytes a second
   double least_rate = 0;  // one endpoint's part of its job's least share
+  std::vector<Burster> bursters{};
 
   bool contested() const { return !higher.empty() || has_lower || careful; }
 };
@@ -31,6 +38,7 @@ struct Sender {
   std::shared_ptr<const Slot> slot;
   Place place = Place::kOwnJob;
   uint64_t burst_bytes = 0;  // what its job sends between two pauses
+  double pause = 0;          // seconds; 0 if unknown
 };
 
 class Forecaster {

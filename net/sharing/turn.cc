@@ -9,8 +9,11 @@ namespace {
 // A smaller frame is gone before a lower job could make way for it.
 constexpr size_t kLeastClaim = size_t{4} << 10;
 // The least windows of a NIC's lanes together take it this long, within these bounds for each.
-// At 1 Gbit/s this leaves a sixth of the link idle; 0.7 ms fills it, but can cost a small job a sixth of its speed.
 constexpr double kLeastWindowSeconds = 500e-6;
+// That leaves an eighth of a 1 Gbit/s link idle, so they are wider while the higher jobs compute, and narrow in time
+// for the queue to drain.
+constexpr double kCalmWindowSeconds = 1e-3;
+constexpr double kPartOfCalm = 0.2;
 constexpr double kSmallestWindow = 8 << 10;
 constexpr double kLargestLeastWindow = 256 << 10;
 
@@ -54,7 +57,9 @@ bool Turn::is_open(Time now) {
   heeds_peer_ = asked_way != Gate::Way::kFree;
   way_ = std::max(own_way, asked_way);
   if (way_ == Gate::Way::kFree) return true;
-  double least = gate_.outlook().best_rate * kLeastWindowSeconds / std::max(gate_.restrained_lanes, 1);
+  double calm = way_ == Gate::Way::kCareful ? gate_.calm(now) : 0;
+  double seconds = std::clamp(calm * kPartOfCalm, kLeastWindowSeconds, kCalmWindowSeconds);
+  double least = gate_.outlook().best_rate * seconds / std::max(gate_.restrained_lanes, 1);
   auto least_window = static_cast<uint64_t>(std::clamp(least, kSmallestWindow, kLargestLeastWindow));
   pacer_.set_least_window(least_window);
   bool has_room = (own_way != Gate::Way::kYield || gate_.outlook().has_room) &&

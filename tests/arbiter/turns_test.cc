@@ -1,6 +1,7 @@
 // What a lane may send beside other jobs.
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <thread>
 
 #include "net/sharing/turn.h"
@@ -59,6 +60,21 @@ TEST(Outlook, QueuesStayShortForBriefBurstsUntilTheyCease) {
   EXPECT_FALSE(nic.pass(300ms, 0, false, kRate).careful);
 }
 
+TEST(Outlook, OnlyThePausesOfABriefHigherJobAreReliedOn) {
+  auto pauses = [](Place place, uint64_t burst_bytes, double rate, bool claims) {
+    Nic nic(place, burst_bytes);
+    nic.senders.back().pause = 0.01;
+    nic.pass(1s, kRate, true);
+    std::vector<double> found;
+    for (const Outlook::Burster& burster : nic.pass(300ms, rate, claims).bursters) found.push_back(burster.pause);
+    return found;
+  };
+  EXPECT_EQ(pauses(Place::kHigher, 64 << 10, kRate / 20, false), std::vector{0.01});
+  EXPECT_EQ(pauses(Place::kHigher, 64 << 10, 100, true), std::vector{0.0}) << "its claims leave the link idle";
+  EXPECT_TRUE(pauses(Place::kHigher, kLongBurst, kRate / 20, false).empty());
+  EXPECT_TRUE(pauses(Place::kLower, 64 << 10, kRate / 20, false).empty());
+}
+
 TEST(Outlook, AClaimThatLeavesTheLinkIdleIsPassedOverUntilItsJobMovesAgain) {
   Nic nic(Place::kHigher);
   nic.pass(1s, kRate, true);
@@ -94,6 +110,19 @@ class Turns : public testing::Test {
 
   void set_outlook(bool has_room = true, bool careful = false) {
     gate.set_outlook({{higher}, true, careful, has_room, kRate, kLeastShare * kRate});
+  }
+
+  // The bytes in flight at this moment, beside brief higher jobs whose latest claim ended at `ended`.
+  size_t window_beside(const std::vector<double>& pauses, Time ended) {
+    Outlook outlook{.higher = {higher}, .careful = true, .best_rate = kRate};
+    for (double pause : pauses) outlook.bursters.push_back({higher, pause});
+    gate.set_outlook(outlook);
+    higher->claimed_until = ended;
+    size_t sum = 0;
+    Turn fresh{gate, held, [] {}};
+    for (; fresh.is_open(now) && sum < (1 << 30); sum += 1 << 10) fresh.on_sent(nullptr, 1 << 10);
+    gate.restrained_lanes = 0;
+    return sum;
   }
 
   // Sends whatever the turn admits at this moment.
@@ -202,6 +231,24 @@ TEST_F(Turns, CareBoundsTheBytesInFlightWhetherThisHostOrThePeerAsksForIt) {
   turn.on_sent(nullptr, 1 << 20);
   EXPECT_FALSE(turn.admits());
   EXPECT_EQ(held.first(), &turn);
+}
+
+TEST_F(Turns, TheWindowIsWiderWhileAHigherJobComputesAndNarrowsBeforeItSends) {
+  EXPECT_NEAR(window_beside({0.01}, now - 1ms), kRate * 1e-3, 2 << 10);
+  EXPECT_NEAR(window_beside({0.01}, now - 6ms), kRate * 0.8e-3, 2 << 10);
+  EXPECT_NEAR(window_beside({0.01}, now - 8ms), kRate * 0.5e-3, 2 << 10);
+  EXPECT_NEAR(window_beside({0.01}, now - 30ms), kRate * 0.5e-3, 2 << 10) << "it is overdue";
+  EXPECT_NEAR(window_beside({0.01, 0.002}, now - 1ms), kRate * 0.5e-3, 2 << 10) << "the soonest counts";
+}
+
+TEST_F(Turns, NonsenseAboutAPauseKeepsTheWindowWithinItsBounds) {
+  for (double pause : {-1.0, 0.0, -HUGE_VAL, std::nan("")}) {
+    EXPECT_NEAR(window_beside({pause, 0.01}, now - 1ms), kRate * 0.5e-3, 2 << 10) << pause;
+  }
+  EXPECT_NEAR(window_beside({HUGE_VAL}, now - 1ms), kRate * 1e-3, 2 << 10);
+  for (Time nonsense : {Time::max(), Time::min(), Time()}) {
+    EXPECT_NEAR(window_beside({HUGE_VAL}, nonsense), kRate * 0.5e-3, 2 << 10);
+  }
 }
 
 TEST_F(Turns, ThePeerIsAskedToYieldForAsLongAsAClaimLasts) {
