@@ -85,8 +85,17 @@ def details(case: Case, result: Result) -> str:
     return f"### {case.title}\n\n{', '.join(facts)}.{unit}\n\n{body}"
 
 
+def hardware_lines(results: Sequence[Result]) -> list[str]:
+    """Each machine but the first names its cases."""
+    lines: list[str] = []
+    for hardware in dict.fromkeys(result.hardware for result in results):
+        names = ", ".join(f"`{result.case}`" for result in results if result.hardware == hardware)
+        lines.append(f"Hardware for {names}: {hardware}." if lines else f"Hardware: {hardware}.")
+    return lines
+
+
 def report(cases: Cases, results: Sequence[Result]) -> str:
-    parts = [f"Hardware: {line}." for line in dict.fromkeys(result.hardware for result in results)]
+    parts = hardware_lines(results)
     parts.append(targets(cases, results))
     if absent := [name for name in cases if all(result.case != name for result in results)]:
         parts.append(f"Not measured: {', '.join(absent)}.")

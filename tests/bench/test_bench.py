@@ -238,3 +238,8 @@ def test_publishing_replaces_only_the_figures():
     assert report.with_figures(page, "new\n") == page.replace("old", "new")
     with pytest.raises(FailedError, match="needs the lines"):
         report.with_figures("before\n", "new\n")
+
+
+def test_results_from_another_machine_are_named():
+    saved = [Result("shm2", "one", ""), Result("wire", "two", ""), Result("tcp2", "one", ""), Result("tcp4", "two", "")]
+    assert report.hardware_lines(saved) == ["Hardware: one.", "Hardware for `wire`, `tcp4`: two."]
