@@ -45,11 +45,12 @@ def test_loss_is_ridden_out_with_the_default_timeout(guest):
 
 
 def test_with_no_setting_both_rails_take_over_from_tcp(guest):
-    case = guest.run(f"{guest.SLOW_TCP} ranks 2 all_reduce_perf -b 4M -e 4M -n 1 -w 0", pairs=2)
+    # Unshaped, both rails wait for one emulated CPU, so the second adds nothing and may come up after the job's end.
+    shape = "for end in ve{0..3}; do tc qdisc add dev $end root tbf rate 40mbit burst 64k latency 10s; done\n"
+    case = guest.run(f"{guest.SLOW_TCP} {shape} ranks 2 all_reduce_perf -b 4M -e 4M -n 2 -w 0", pairs=2)
     case.expect_right_results()
     case.expect_verbs_carried(16 * MIB)
-    # Shares follow measured speed, which load distorts. A rail without payload carries under 42 KiB.
-    assert min(case.counter(f"ve{end}", "tx_bytes") for end in range(4)) > MIB // 8, str(case)
+    assert min(case.counter(f"ve{end}", "tx_bytes") for end in range(4)) > 2 * MIB, str(case)
 
 
 def test_reduction_servers_work_over_verbs_and_one_may_die(guest):
