@@ -80,6 +80,7 @@ class Endpoint::Core final : public Driven {
     Duration elapsed = std::min(now - last_tick_, 2 * tick_period_);
     last_tick_ = now;
     urgency::age(now);
+    if (turnstile.active()) review_sharing();
     switchboard.tick(now, elapsed);
     for_each_link([&](Link& link) { link.tick(elapsed); });
     for_each_link([&](Link& link) { report_unmatched(link); });
@@ -147,7 +148,7 @@ class Endpoint::Core final : public Driven {
       if (!site.notices.empty()) deliver_notices();
       if (!site.stirred.empty()) pump_links();
     } while (site.completions.any_due());
-    if (turnstile.active()) review_sharing();
+    if (turnstile.wants_review()) review_sharing();
   }
 
   void review_sharing() {

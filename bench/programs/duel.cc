@@ -74,7 +74,7 @@ int operations_per_turn(Place place, Duellist& duellist, const Buffer& input, Bu
   return std::max(static_cast<int>(operations), 2);
 }
 
-void duel(Place place, std::vector<Duellist>& duellists, uint64_t bytes, int turns) {
+void duel(Place place, std::vector<Duellist>& duellists, uint64_t bytes, int untimed_turns, int turns) {
   if (bytes == 0 || bytes % sizeof(float) != 0) fail(Fault::kInvalidArgument, "a size must be a multiple of 4");
   Buffer input(bytes);
   Buffer output(bytes);
@@ -84,10 +84,11 @@ void duel(Place place, std::vector<Duellist>& duellists, uint64_t bytes, int tur
   std::vector<size_t> order(duellists.size());
   std::iota(order.begin(), order.end(), 0);
   std::mt19937 random(bytes);
-  for (int turn = 0; turn < turns; ++turn) {
+  for (int turn = -untimed_turns; turn < turns; ++turn) {
     std::ranges::shuffle(order, random);
     for (size_t one : order) {
-      times[one].push_back(duellists[one].take_turn(input, output, operations));
+      double time = duellists[one].take_turn(input, output, operations);
+      if (turn >= 0) times[one].push_back(time);
       output.check_and_clear(0, output.count(), sum_weight(place.size));
     }
   }
@@ -125,16 +126,18 @@ int main(int argc, char** argv) {
   std::string files;
   std::string settings;
   std::vector<uint64_t> sizes;
+  int untimed_turns = 0;
   int turns = 100;
   return run_program(argc, argv,
                      {{"--libraries", "their files, separated by colons", &files},
                       {"--settings", "one NAME=VALUE for each library, likewise", &settings},
                       {"--sizes", "bytes per operation", &sizes},
+                      {"--untimed-turns", "before those that count", &untimed_turns},
                       {"--turns", "of each library at each size", &turns}},
                      [&](Place place) {
                        std::vector<Duellist> duellists = load(split(files, ":"), split(settings, ":"));
-                       if (duellists.empty() || turns < 1)
+                       if (duellists.empty() || untimed_turns < 0 || turns < 1)
                          fail(Fault::kInvalidArgument, "give --libraries and --turns");
-                       for (uint64_t bytes : sizes) duel(place, duellists, bytes, turns);
+                       for (uint64_t bytes : sizes) duel(place, duellists, bytes, untimed_turns, turns);
                      });
 }

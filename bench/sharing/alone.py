@@ -22,6 +22,8 @@ TARGET_PERCENT = 1
 # Calls back to back on unshaped links show the arbiter's instructions. The method is that of bench/cases/counters.py.
 SIZES = (8, 256 * KIB)
 STARTS_PER_ROUND, TURNS = 10, 40
+# About 0.25 s. The arbiter takes a tick or two to find that a job makes only tiny calls.
+UNTIMED_TURNS = 400
 CONTROL = "control"
 SETTINGS = {OFF: "off", ON: "on", CONTROL: "off"}
 
@@ -32,7 +34,7 @@ def duel(run: Run) -> dict[tuple[str, int], float]:
     with tempfile.TemporaryDirectory(dir=run.build) as folder:
         copies = [shutil.copy(run.plugin["NCCL_NET_PLUGIN"], f"{folder}/{n}.so") for n in range(len(SETTINGS))]
         command = [run.program("duel"), "--bind", "--libraries", ":".join(copies), "--turns", str(TURNS)]
-        command += ["--sizes", *map(str, SIZES), "--settings"]
+        command += ["--untimed-turns", str(UNTIMED_TURNS), "--sizes", *map(str, SIZES), "--settings"]
         starts = [[*command, ":".join(f"SENNIT_ARBITER={SETTINGS[name]}" for name in order)] for order in orders]
         script = "\n".join(f"MASTER_PORT={29500 + n} {shlex.join(start)}" for n, start in enumerate(starts))
         output = run.launcher.hosts(2, [], ["sh", "-ec", script], run.settings)

@@ -21,9 +21,8 @@ constexpr auto kSoonestLook = microseconds(150);
 constexpr auto kLatestLook = microseconds(1000);
 // Within a burst, the arbiter hears of bytes in lots of this size.
 constexpr uint64_t kLot = uint64_t{256} << 10;
-// A job that is alone and makes tiny calls at this rate would lose 2% by timing each, so it times them in lots.
-constexpr unsigned kReviewsInAHurry = 4000;
-constexpr uint64_t kSmallLot = uint64_t{4} << 10;
+// Timing a call takes 0.2 µs, so a job that is alone and posts so many tiny transfers in a tick times them in lots.
+constexpr unsigned kPostsInAHurry = 4000;
 
 // An RDMA port and an interface on one PCI function share a wire.
 Uplink uplink_of(const Host& host, const std::string& name, const std::string& pci_path, int speed_mbps) {
@@ -93,24 +92,31 @@ std::unique_ptr<Turn> Turnstile::new_turn(const std::string& device, std::functi
 
 void Turnstile::review(bool busy) {
   bool stale = edition_ != arbiter_->edition();
-  ++reviews_;
-  if (hurried_ && posted_ < kSmallLot && !stale) return;
-  if (busy != busy_ || (stirred_ && (!busy || posted_ >= kLot)) || (stale && (busy || stirred_))) {
-    arbiter_->note_traffic(std::exchange(busy_, busy), busy, std::exchange(posted_, 0),
-                           std::exchange(yielded_unreported_, {}));
-    stirred_ = false;
-    if (!busy) held_since_.reset();
+  if (hurried_ && stirred_) {
+    // A lot passes for one call that the next follows at once, or the time between two lots would look like compute.
+    note_traffic(false);
+    note_traffic(true);
+  } else if (busy != busy_ || (stirred_ && (!busy || posted_ >= kLot)) || (stale && (busy || stirred_))) {
+    note_traffic(busy);
   }
   if (stale) catch_up();
 }
 
+void Turnstile::note_traffic(bool busy) {
+  arbiter_->note_traffic(std::exchange(busy_, busy), busy, std::exchange(posted_, 0),
+                         std::exchange(yielded_unreported_, {}));
+  stirred_ = false;
+  if (!busy) held_since_.reset();
+}
+
 void Turnstile::catch_up() {
   edition_ = arbiter_->edition();
-  hurried_ = std::exchange(reviews_, 0) >= kReviewsInAHurry;
+  hurried_ = std::exchange(tiny_posts_, 0) >= kPostsInAHurry;
   for (auto& [key, gate] : gates_) {
     gate.set_outlook(arbiter_->outlook(gate.slot()));
     hurried_ &= !gate.contested();
   }
+  if (hurried_ && !busy_) note_traffic(true);
   Verdict verdict = arbiter_->verdict();
   if (!verdict.says_the_same(verdict_)) ++news_;
   verdict_ = verdict;

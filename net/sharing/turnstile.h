@@ -33,11 +33,15 @@ class Turnstile {
   // For a lane to such a peer, by its Rail::device. Null if that NIC cannot be shared.
   std::unique_ptr<Turn> new_turn(const std::string& device, std::function<void()> resume);
 
-  // The rhythm: what is posted for such peers, and after each batch of work whether any of it is still open.
+  // The rhythm: what is posted for such peers, and whether any of it is still open. While `active`, review at each
+  // tick, and after each batch of work if it is wanted.
   void on_posted(uint64_t bytes) {
     posted_ += bytes;
     stirred_ = true;
+    tiny_posts_ = bytes < kSmallLot ? tiny_posts_ + 1 : 0;
+    hurried_ &= bytes < kSmallLot;
   }
+  bool wants_review() const { return hurried_ ? posted_ >= kSmallLot : active(); }
   void review(bool busy);
 
   // While turns are held, `poll_turns` must be called at least every `patience`.
@@ -55,6 +59,9 @@ class Turnstile {
  private:
   struct Plan;
 
+  static constexpr uint64_t kSmallLot = uint64_t{4} << 10;
+
+  void note_traffic(bool busy);
   void catch_up();
 
   const Host& host_;
@@ -74,8 +81,8 @@ class Turnstile {
   uint64_t posted_ = 0;
   bool stirred_ = false;
   bool busy_ = false;
-  unsigned reviews_ = 0;  // in this edition
-  bool hurried_ = false;
+  unsigned tiny_posts_ = 0;  // in a row, in this edition
+  bool hurried_ = false;     // tiny calls are timed in small lots
 
   Verdict verdict_;
   uint32_t news_ = 0;
