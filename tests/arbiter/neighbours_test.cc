@@ -18,6 +18,7 @@
 #include "net/secrecy.h"
 #include "net/sharing/arbiter.h"
 #include "net/topology/system_files.h"
+#include "tests/arbiter/eventually.h"
 #include "tests/support/temporary_folder.h"
 
 namespace sennit::net::sharing {
@@ -28,13 +29,6 @@ using Names = std::vector<std::string>;
 
 constexpr Uplink kNic{.key = 2};
 constexpr uid_t kNobody = 65534;
-
-bool eventually(const std::function<bool()>& condition) {
-  for (Time end = Clock::now() + 60s; Clock::now() < end; std::this_thread::sleep_for(2ms)) {
-    if (condition()) return true;
-  }
-  return false;
-}
 
 struct Process {
   explicit Process(const Arbiter::Member& member, const Uplink& nic = kNic)

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "net/secrecy.h"
 #include "net/status/status.h"
+#include "tests/arbiter/eventually.h"
 
 namespace sennit::net::sharing {
 namespace {
@@ -59,9 +60,7 @@ class JobAlone : public testing::Test {
   }
 
   std::string reason_once_it_has(const std::string& words) const {
-    for (Time end = Clock::now() + 10s; Clock::now() < end && reason().find(words) == std::string::npos;) {
-      std::this_thread::sleep_for(2ms);
-    }
+    eventually([&] { return reason().find(words) != std::string::npos; }, 10s);
     return reason();
   }
 
