@@ -56,7 +56,8 @@ class Rail {
   virtual std::string device() const { return describe(); }
   virtual void start(RailSink& sink) = 0;
 
-  // Whether a frame with this payload can be pushed. A rail keeps its queue short, since priority ends here.
+  // Whether a frame with this payload can be pushed. A rail keeps its queue short, since priority ends here. It also
+  // takes only so much between two polls, however fast its peer is, since a link sends until it is refused.
   virtual bool ready(size_t payload) = 0;
 
   // Unless the rail is lossless, the payload stays in use until it is acknowledged or release_memory has returned.

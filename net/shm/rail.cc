@@ -27,6 +27,7 @@ class ShmRail final : public Rail, public Spinner {
   ShmRail(Poller& poller, Descriptor socket, std::unique_ptr<Segment> memory, bool dialled)
       : poller_(poller),
         memory_(std::move(memory)),
+        ring_bytes_(ring_bytes_of(*memory_)),
         out_(ring_in(*memory_, dialled)),
         in_(ring_in(*memory_, !dialled)),
         bell_(poller, std::move(socket), Watch::Pace::kRare, [this](uint32_t) { on_bell(); }) {}
@@ -39,8 +40,10 @@ class ShmRail final : public Rail, public Spinner {
     poller_.add(*this);
   }
 
+  // A reader that keeps up never lets the ring fill. Without a bound on one pass, the writer would then hold the
+  // endpoint's lock for a whole message, against urgent posts, other links and its own reads.
   bool ready(size_t payload) override {
-    if (out_.has_room(payload)) return true;
+    if (pushed_in_pass_ < ring_bytes_ && out_.has_room(payload)) return true;
     wanted_ = wanted_ ? std::min(*wanted_, payload) : payload;
     return false;
   }
@@ -48,6 +51,7 @@ class ShmRail final : public Rail, public Spinner {
   void push(const Header& header, const std::byte* payload) override {
     if (header.length > kSmallMessage) fail(Fault::kInternal, "a frame is too large for shared memory");
     out_.write(header, payload);
+    pushed_in_pass_ += sizeof header + header.length;
     wake(out_.head().reader_asleep);
   }
 
@@ -61,6 +65,7 @@ class ShmRail final : public Rail, public Spinner {
   // Takes one frame at most, so that what follows from it runs while its data is hot.
   bool spin() override {
     if (sink_ == nullptr) return false;
+    pushed_in_pass_ = 0;
     bool room = has_wanted_room();
     if (room) {
       wanted_.reset();
@@ -116,6 +121,8 @@ class ShmRail final : public Rail, public Spinner {
 
   Poller& poller_;
   std::unique_ptr<Segment> memory_;
+  size_t ring_bytes_;
+  size_t pushed_in_pass_ = 0;  // bytes, since the latest spin
   Ring out_;
   Ring in_;
   Watch bell_;
