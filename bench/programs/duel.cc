@@ -136,8 +136,9 @@ int main(int argc, char** argv) {
                       {"--turns", "of each library at each size", &turns}},
                      [&](Place place) {
                        std::vector<Duellist> duellists = load(split(files, ":"), split(settings, ":"));
-                       if (duellists.empty() || untimed_turns < 0 || turns < 1)
-                         fail(Fault::kInvalidArgument, "give --libraries and --turns");
+                       if (duellists.empty()) fail(Fault::kInvalidArgument, "give --libraries");
+                       if (untimed_turns < 0) fail(Fault::kInvalidArgument, "--untimed-turns must be 0 or more");
+                       if (turns < 1) fail(Fault::kInvalidArgument, "--turns must be 1 or more");
                        for (uint64_t bytes : sizes) duel(place, duellists, bytes, untimed_turns, turns);
                      });
 }

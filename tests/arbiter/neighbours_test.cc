@@ -18,13 +18,14 @@
 #include "net/secrecy.h"
 #include "net/sharing/arbiter.h"
 #include "net/topology/system_files.h"
-#include "tests/arbiter/eventually.h"
+#include "tests/support/eventually.h"
 #include "tests/support/temporary_folder.h"
 
 namespace sennit::net::sharing {
 namespace {
 
 using namespace std::chrono_literals;
+using sennit::test::eventually;
 using Names = std::vector<std::string>;
 
 constexpr Uplink kNic{.key = 2};

@@ -9,29 +9,27 @@
 #include "base/text.h"
 #include "net/secrecy.h"
 #include "net/status/status.h"
-#include "tests/arbiter/eventually.h"
+#include "tests/support/environment.h"
+#include "tests/support/eventually.h"
 
 namespace sennit::net::sharing {
 namespace {
 
 using namespace std::chrono_literals;
+using sennit::test::eventually;
 using testing::HasSubstr;
 
 constexpr uint64_t kDeclaredSteps = 1'000'000;
 constexpr uint64_t kLarge = 1 << 20;
 
 class JobAlone : public testing::Test {
+  sennit::test::ScopedEnvironment identity_{
+      {{"SENNIT_JOB", text("{:x}", random_word())}, {"SENNIT_JOB_STEPS", text("{}", kDeclaredSteps)}}};
+
  protected:
   void SetUp() override {
-    setenv("SENNIT_JOB", text("{:x}", random_word()).c_str(), /*replace=*/1);
-    setenv("SENNIT_JOB_STEPS", text("{}", kDeclaredSteps).c_str(), /*replace=*/1);
     turnstile = std::make_unique<Turnstile>(host);
     ASSERT_TRUE(turnstile->serves(host.machine_id + 1));
-  }
-
-  void TearDown() override {
-    unsetenv("SENNIT_JOB");
-    unsetenv("SENNIT_JOB_STEPS");
   }
 
   // Whether its end was reviewed.

@@ -139,34 +139,6 @@ std::vector<const char*> tested_transports() {
   return {"tcp", "shm"};
 }
 
-#ifdef __SANITIZE_THREAD__
-// Some jobs take most of a minute there.
-std::chrono::seconds patience() { return std::chrono::seconds(240); }
-#else
-std::chrono::seconds patience() { return std::chrono::seconds(full_run() ? 240 : 60); }
-#endif
-
-bool eventually(const std::function<bool()>& condition) {
-  auto deadline = std::chrono::steady_clock::now() + patience();
-  while (!condition()) {
-    if (std::chrono::steady_clock::now() > deadline) return false;
-    std::this_thread::sleep_for(std::chrono::milliseconds(2));
-  }
-  return true;
-}
-
-ScopedEnvironment::ScopedEnvironment(const Variables& variables) {
-  for (const auto& [name, value] : variables) {
-    const char* old = std::getenv(name.c_str());
-    before_[name] = old != nullptr ? std::optional<std::string>(old) : std::nullopt;
-    setenv(name.c_str(), value.c_str(), 1);
-  }
-}
-
-ScopedEnvironment::~ScopedEnvironment() {
-  for (const auto& [name, old] : before_) old ? setenv(name.c_str(), old->c_str(), 1) : unsetenv(name.c_str());
-}
-
 void Rank::meet() const { job->meet(); }
 
 void Rank::destroy_group() { job->destroy_group(*this); }

@@ -12,28 +12,12 @@
 #include <vector>
 
 #include "sennit.h"
+#include "tests/support/environment.h"
+#include "tests/support/eventually.h"
 #include "tests/support/variables.h"
 
 // Jobs whose ranks are threads of the test.
 namespace sennit::test {
-
-// How long any one job or wait may take. Generous, since the tests also run under sanitizers on busy machines.
-std::chrono::seconds patience();
-
-// Polls until `condition` holds, and returns false if patience runs out first.
-bool eventually(const std::function<bool()>& condition);
-
-// Sets variables for its lifetime.
-class ScopedEnvironment {
- public:
-  explicit ScopedEnvironment(const Variables& variables);
-  ScopedEnvironment(const ScopedEnvironment&) = delete;
-  ScopedEnvironment& operator=(const ScopedEnvironment&) = delete;
-  ~ScopedEnvironment();
-
- private:
-  std::map<std::string, std::optional<std::string>> before_;
-};
 
 class Job;
 

@@ -10,6 +10,7 @@
 
 #include "tests/fake_cuda/api.h"
 #include "tests/fake_cuda/control.h"
+#include "tests/support/eventually.h"
 
 #define DECLARE(name, ...) extern "C" int name(__VA_ARGS__);
 FAKE_CUDA_FUNCTIONS(DECLARE)
@@ -18,6 +19,8 @@ FAKE_CUDA_FUNCTIONS(DECLARE)
 #define OK(call) EXPECT_EQ(call, CUDA_SUCCESS)
 
 namespace driver_test {
+
+using sennit::test::eventually;
 
 using namespace fake_cuda::api;
 using fake_cuda::Options;
@@ -31,15 +34,6 @@ inline Bytes all(int value, size_t bytes = kBytes) { return Bytes(bytes, static_
 inline std::byte* pointer(uint64_t address) { return reinterpret_cast<std::byte*>(address); }
 inline uint64_t number(const void* address) { return reinterpret_cast<uint64_t>(address); }
 inline Bytes at(uint64_t address, size_t bytes = kBytes) { return fake_cuda::read(pointer(address), bytes); }
-
-inline bool eventually(const std::function<bool()>& condition) {
-  auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(60);
-  while (!condition()) {
-    if (std::chrono::steady_clock::now() > deadline) return false;
-    std::this_thread::sleep_for(std::chrono::microseconds(200));
-  }
-  return true;
-}
 
 // Two GPUs, the first current, on which nothing runs unless it is asked for. What a test makes ends with the contexts.
 class OnStandIn : public testing::Test {

@@ -14,6 +14,7 @@
 #include "net/status/server.h"
 #include "tests/fuzz/campaign.h"
 #include "tests/fuzz/exchange.h"
+#include "tests/support/environment.h"
 #include "tests/support/fails_with.h"
 
 namespace sennit::fuzz {
@@ -186,12 +187,12 @@ TEST_F(OtherUsers, CanNeitherJoinNorHoldARendezvousOnLoopback) {
 }
 
 TEST_F(OtherUsers, MeetIfTheyShareASecret) {
-  setenv("SENNIT_RENDEZVOUS_SECRET", "made-up-for-this-test", 1);
+  sennit::test::ScopedEnvironment secret(
+      sennit::test::Variables{{"SENNIT_RENDEZVOUS_SECRET", "made-up-for-this-test"}});
   LocalRendezvous local;
   auto first = start_rank(local, kRoot, 0, 60s);
   EXPECT_EQ(start_rank(local, kSomebody, 1, 60s).get(), kBothRanks);
   EXPECT_EQ(first.get(), kBothRanks);
-  unsetenv("SENNIT_RENDEZVOUS_SECRET");
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "plugin/collnet_session.h"
 #include "plugin/net_session.h"
 #include "tests/fuzz/campaign.h"
+#include "tests/support/environment.h"
 
 namespace sennit::fuzz {
 namespace {
@@ -83,10 +84,6 @@ class Handles : public testing::Test {
  protected:
   void SetUp() override {
     if (!why_not_isolated().empty()) GTEST_SKIP() << why_not_isolated();
-    for (auto [name, value] : kVariables) setenv(name, value, 1);
-  }
-  void TearDown() override {
-    for (auto [name, value] : kVariables) unsetenv(name);
   }
 
   static net::Contact contact_in(const Handle& handle) {
@@ -98,7 +95,7 @@ class Handles : public testing::Test {
   }
 
  private:
-  static constexpr std::array<std::pair<const char*, const char*>, 3> kVariables = {
+  sennit::test::ScopedEnvironment environment_{
       {{"NCCL_SOCKET_IFNAME", "lo"}, {"NCCL_IB_DISABLE", "1"}, {"SENNIT_LOG", "off"}}};
 };
 

@@ -8,6 +8,7 @@
 #include "net/bootstrap/rendezvous.h"
 #include "net/bootstrap/roles.h"
 #include "tests/fuzz/campaign.h"
+#include "tests/support/environment.h"
 
 namespace sennit::fuzz {
 namespace {
@@ -148,7 +149,7 @@ TEST_F(RendezvousSecret, ARankIsToldHowTheTwoDiffer) {
 TEST_F(RendezvousSecret, ComesFromTheEnvironmentWithoutItsBlanks) {
   EXPECT_EQ(secret_from(" \n"), std::nullopt);
   EXPECT_NE(secret_from("a"), secret_from("b"));
-  setenv("SENNIT_RENDEZVOUS_SECRET", text("{}\n", kWords).c_str(), 1);
+  sennit::test::ScopedEnvironment secret(sennit::test::Variables{{"SENNIT_RENDEZVOUS_SECRET", text("{}\n", kWords)}});
   auto rank = std::async(std::launch::async, [&] {
     Settings settings;
     settings.timeout = 60s;
@@ -158,7 +159,6 @@ TEST_F(RendezvousSecret, ComesFromTheEnvironmentWithoutItsBlanks) {
   request.job = stable_hash("");
   EXPECT_EQ(serve(request, place_, listen_at(place_)), both_);
   EXPECT_EQ(rank.get(), both_.size());
-  unsetenv("SENNIT_RENDEZVOUS_SECRET");
 }
 
 }  // namespace

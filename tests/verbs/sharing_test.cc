@@ -3,6 +3,7 @@
 
 #include "net/secrecy.h"
 #include "net/sharing/arbiter.h"
+#include "tests/support/environment.h"
 #include "tests/support/temporary_folder.h"
 #include "tests/verbs/rig.h"
 
@@ -30,11 +31,8 @@ class HigherJob {
 
 // Its card keeps the real machine, so that it is still reached over loopback.
 std::shared_ptr<Endpoint> as_if_on_another_host(const std::string& devices, const std::string& directory) {
-  setenv("SENNIT_ARBITER_DIR", directory.c_str(), 1);
-  setenv("SENNIT_JOB", text("lower {}", getpid()).c_str(), 1);
+  sennit::test::ScopedEnvironment job({{"SENNIT_ARBITER_DIR", directory}, {"SENNIT_JOB", text("lower {}", getpid())}});
   std::shared_ptr<Endpoint> endpoint = endpoint_on(devices);
-  unsetenv("SENNIT_JOB");
-  unsetenv("SENNIT_ARBITER_DIR");
   auto lock = endpoint->lock();
   ++const_cast<Host&>(endpoint->host()).machine_id;
   return endpoint;
