@@ -41,9 +41,11 @@ class ShmRail final : public Rail, public Spinner {
   }
 
   // A reader that keeps up never lets the ring fill. Without a bound on one pass, the writer would then hold the
-  // endpoint's lock for a whole message, against urgent posts, other links and its own reads.
+  // endpoint's lock for a whole message, against urgent posts, other links and its own reads. Small frames have a
+  // further allowance, so that a failing rank's last notice leaves at once.
   bool ready(size_t payload) override {
-    if (pushed_in_pass_ < ring_bytes_ && out_.has_room(payload)) return true;
+    size_t bound = payload <= kMaxNoticeBytes ? 2 * ring_bytes_ : ring_bytes_;
+    if (pushed_in_pass_ < bound && out_.has_room(payload)) return true;
     wanted_ = wanted_ ? std::min(*wanted_, payload) : payload;
     return false;
   }

@@ -60,9 +60,10 @@ class ShmRail : public testing::TestWithParam<uint32_t> {
 TEST_P(ShmRail, AReaderThatKeepsUpCannotHoldTheWriterInOnePass) {
   const uint32_t length = GetParam();
   const size_t frame_bytes = sizeof(Header) + length;
+  const size_t bound = length <= kMaxNoticeBytes ? 2 * kRingBytes : kRingBytes;
   for (int pass = 0; pass < 3; ++pass) {
     size_t frames = push_to_a_quick_reader(length);
-    EXPECT_EQ(frames, (kRingBytes + frame_bytes - 1) / frame_bytes);
+    EXPECT_EQ(frames, (bound + frame_bytes - 1) / frame_bytes);
     EXPECT_EQ(std::exchange(reader.frames, 0), frames);
 
     EXPECT_FALSE(writer.poller.arm()) << "no bell will ring, so the writer must not sleep";
@@ -70,6 +71,12 @@ TEST_P(ShmRail, AReaderThatKeepsUpCannotHoldTheWriterInOnePass) {
     EXPECT_TRUE(writer.poller.poll(false));
     EXPECT_EQ(std::exchange(writer.rooms, 0), 1);
   }
+}
+
+TEST_F(ShmRail, ANoticeNeedNotWaitForTheNextPass) {
+  push_to_a_quick_reader(kSmallMessage);
+  EXPECT_FALSE(writer.rail->ready(kSmallMessage));
+  EXPECT_TRUE(writer.rail->ready(kMaxNoticeBytes));
 }
 
 INSTANTIATE_TEST_SUITE_P(Payloads, ShmRail, testing::Values(0, 1000, kSmallMessage));
