@@ -192,7 +192,9 @@ Poster Arbiter::draft_poster(Time now, std::span<const Neighbour* const> neighbo
     poster.rhythm = learner_.rhythm(Clock::now());
     poster.bytes_sent = bytes_sent_;
   }
-  poster.rhythm.bytes *= senders_like_this(neighbours);
+  uint64_t senders = senders_like_this(neighbours);
+  poster.rhythm.bytes *= senders;
+  poster.rhythm.run_bytes *= senders;
   ranker_.update(poster.rhythm, declared_);
   agreement_.propose(now, ranker_.level(), poster.bytes_sent);
   poster.verdict = agreement_.verdict();

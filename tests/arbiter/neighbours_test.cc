@@ -151,6 +151,22 @@ TEST_F(Jobs, AreNotTheirOwnRivalsAndAgreeOnTheHost) {
   EXPECT_FALSE(one.arbiter.outlook(one.slot).contested());
 }
 
+// Steps and runs must grow alike, since a rival takes their ratio for the runs in a step.
+TEST_F(Jobs, CountEachProcessOnANicInTheirRuns) {
+  Process first(job("one"));
+  Process second(job("one"));
+  first.slot.sent = second.slot.sent = 1 << 20;
+  first.arbiter.note_traffic(false, true, 0, {});
+  std::string reason;
+  EXPECT_TRUE(eventually([&] {
+    first.arbiter.note_traffic(true, false, 1 << 20, {});
+    first.arbiter.note_traffic(false, true, 0, {});
+    std::vector<Status::Contender> order = first.arbiter.order();
+    reason = order.empty() ? "" : order.front().reason;
+    return reason.ends_with("2.0 MiB at a go");
+  })) << reason;
+}
+
 TEST_F(Jobs, WithTwoNamesBecomeOneOnceTheyHaveTalked) {
   Process one(job("run 1", 8));
   Process two(job("run 2"));
