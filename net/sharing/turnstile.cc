@@ -21,8 +21,10 @@ constexpr auto kSoonestLook = microseconds(150);
 constexpr auto kLatestLook = microseconds(1000);
 // Within a burst, the arbiter hears of bytes in lots of this size.
 constexpr uint64_t kLot = uint64_t{256} << 10;
-// Timing a call takes 0.2 µs, so a job that is alone and posts so many tiny transfers in a tick times them in lots.
-constexpr unsigned kPostsInAHurry = 4000;
+// Timing a call takes 0.2 µs, so a job that is alone and makes so many tiny calls in a tick times them in lots. From
+// then on only its transfers are seen, of which a call has at least a send and a receive.
+constexpr unsigned kCallsInAHurry = 2000;
+constexpr unsigned kPostsInAHurry = 2 * kCallsInAHurry;
 
 // An RDMA port and an interface on one PCI function share a wire.
 Uplink uplink_of(const Host& host, const std::string& name, const std::string& pci_path, int speed_mbps) {
@@ -106,12 +108,15 @@ void Turnstile::note_traffic(bool busy) {
   arbiter_->note_traffic(std::exchange(busy_, busy), busy, std::exchange(posted_, 0),
                          std::exchange(yielded_unreported_, {}));
   stirred_ = false;
-  if (!busy) held_since_.reset();
+  if (busy) return;
+  ++calls_;
+  held_since_.reset();
 }
 
 void Turnstile::catch_up() {
   edition_ = arbiter_->edition();
-  hurried_ = std::exchange(tiny_posts_, 0) >= kPostsInAHurry;
+  bool many_calls = std::exchange(calls_, 0) >= kCallsInAHurry;
+  hurried_ = std::exchange(tiny_posts_, 0) >= kPostsInAHurry && (hurried_ || many_calls);
   for (auto& [key, gate] : gates_) {
     gate.set_outlook(arbiter_->outlook(gate.slot()));
     hurried_ &= !gate.contested();

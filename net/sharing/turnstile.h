@@ -82,6 +82,7 @@ class Turnstile {
   bool stirred_ = false;
   bool busy_ = false;
   unsigned tiny_posts_ = 0;  // in a row, in this edition
+  unsigned calls_ = 0;       // timed in this edition
   bool hurried_ = false;     // tiny calls are timed in small lots
 
   Verdict verdict_;

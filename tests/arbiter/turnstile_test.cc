@@ -77,6 +77,18 @@ TEST_F(JobAlone, HasEveryStepCountedThoughAFastLinkKeepsItsEndpointBusy) {
   EXPECT_THAT(reason_once_it_has(left), HasSubstr(left));
 }
 
+TEST_F(JobAlone, HasEveryStepCountedThoughEachCallIsManyTinyTransfers) {
+  constexpr uint64_t kPauses = 200;
+  for (uint64_t step = 0; step <= kPauses; ++step) {
+    for (int peer = 0; peer < 500; ++peer) turnstile->on_posted(2048);
+    turnstile->review(true);
+    call(0);
+    std::this_thread::sleep_for(2ms);
+  }
+  std::string left = text("{} steps left", kDeclaredSteps - kPauses);
+  EXPECT_THAT(reason_once_it_has(left), HasSubstr(left));
+}
+
 TEST_F(JobAlone, TimesTinyCallsInLotsUntilALargeOne) {
   ASSERT_TRUE(comes_to_hurry());
   EXPECT_TRUE(call(kLarge));
