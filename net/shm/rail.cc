@@ -27,7 +27,6 @@ class ShmRail final : public Rail, public Spinner {
   ShmRail(Poller& poller, Descriptor socket, std::unique_ptr<Segment> memory, bool dialled)
       : poller_(poller),
         memory_(std::move(memory)),
-        ring_bytes_(ring_bytes_of(*memory_)),
         out_(ring_in(*memory_, dialled)),
         in_(ring_in(*memory_, !dialled)),
         bell_(poller, std::move(socket), Watch::Pace::kRare, [this](uint32_t) { on_bell(); }) {}
@@ -44,7 +43,7 @@ class ShmRail final : public Rail, public Spinner {
   // endpoint's lock for a whole message, against urgent posts, other links and its own reads. Small frames have a
   // further allowance, so that a failing rank's last notice leaves at once.
   bool ready(size_t payload) override {
-    size_t bound = payload <= kMaxNoticeBytes ? 2 * ring_bytes_ : ring_bytes_;
+    size_t bound = payload <= kMaxNoticeBytes ? 2 * out_.size() : out_.size();
     if (pushed_in_pass_ < bound && out_.has_room(payload)) return true;
     wanted_ = wanted_ ? std::min(*wanted_, payload) : payload;
     return false;
@@ -123,7 +122,6 @@ class ShmRail final : public Rail, public Spinner {
 
   Poller& poller_;
   std::unique_ptr<Segment> memory_;
-  size_t ring_bytes_;
   size_t pushed_in_pass_ = 0;  // bytes, since the latest spin
   Ring out_;
   Ring in_;

@@ -42,6 +42,7 @@ class Ring {
       : head_(reinterpret_cast<RingHead*>(memory)), bytes_(memory + sizeof(RingHead)), size_(bytes) {}
 
   RingHead& head() const { return *head_; }
+  size_t size() const { return size_; }
   static bool inline_payload(size_t length) { return length <= sizeof(Cell::payload); }
 
   bool has_room(size_t length) {
