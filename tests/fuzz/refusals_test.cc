@@ -7,6 +7,7 @@
 #include "net/tcp/rail.h"
 #include "tests/fake_verbs/control.h"
 #include "tests/fuzz/wires.h"
+#include "tests/support/socket_pair.h"
 
 namespace sennit::fuzz {
 namespace {
@@ -24,7 +25,7 @@ class Refusals : public testing::Test {
  protected:
   Refusals() {
     for (size_t stream = 0; stream < streams_.size(); ++stream) {
-      auto [near, far] = socket_pair();
+      auto [near, far] = sennit::test::socket_pair();
       int little = 16 << 10;
       setsockopt(near.get(), SOL_SOCKET, SO_SNDBUF, &little, sizeof little);
       end_.adopt(net::tcp::make_rail(poller_, std::move(near)), stream + 1);

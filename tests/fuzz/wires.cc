@@ -11,6 +11,7 @@
 #include "net/shm/rail.h"
 #include "net/shm/ring.h"
 #include "net/tcp/rail.h"
+#include "tests/support/socket_pair.h"
 
 namespace sennit::fuzz {
 namespace {
@@ -64,7 +65,7 @@ class Stream final : public Wire {
  public:
   Stream(net::Poller& poller, LinkPair& pair, uint64_t epoch, Forger forger) {
     auto rail_to = [&](Side& side) {
-      auto [near, far] = socket_pair();
+      auto [near, far] = sennit::test::socket_pair();
       int little = 16 << 10;  // so that frames wait in the rail
       setsockopt(near.get(), SOL_SOCKET, SO_SNDBUF, &little, sizeof little);
       side.socket = std::move(far);
@@ -117,7 +118,7 @@ class Stream final : public Wire {
 class SharedMemory final : public Wire {
  public:
   SharedMemory(net::Poller& poller, LinkPair& pair, uint64_t epoch, Forger forger) {
-    auto [victims, peers] = socket_pair();
+    auto [victims, peers] = sennit::test::socket_pair();
     pair.victim.adopt(net::shm::make_rail(poller, std::move(victims), net::shm::map_memory(file_), false), epoch);
     auto real = net::shm::make_rail(poller, std::move(peers), net::shm::map_memory(file_), true);
     pair.peer.adopt(std::make_unique<ForgingRail>(std::move(real), std::move(forger), sent_), epoch);
@@ -201,12 +202,6 @@ class Verbs final : public Wire {
 std::set<std::filesystem::path> threads() { return {std::filesystem::directory_iterator("/proc/self/task"), {}}; }
 
 }  // namespace
-
-std::array<Descriptor, 2> socket_pair() {
-  std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends.data()) != 0) fail_system("make sockets");
-  return {Descriptor::from([&] { return ends[0]; }), Descriptor::from([&] { return ends[1]; })};
-}
 
 std::unique_ptr<Wire> lay_stream(net::Poller& poller, LinkPair& pair, uint64_t epoch, Forger forger) {
   return std::make_unique<Stream>(poller, pair, epoch, std::move(forger));

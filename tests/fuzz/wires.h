@@ -25,8 +25,6 @@ class Wire {
   virtual void damage(Dice& dice) = 0;
 };
 
-std::array<Descriptor, 2> socket_pair();
-
 // TCP's rails, over Unix streams that arrive in arbitrary pieces.
 std::unique_ptr<Wire> lay_stream(net::Poller& poller, LinkPair& pair, uint64_t epoch, Forger forger);
 std::unique_ptr<Wire> lay_shared_memory(net::Poller& poller, LinkPair& pair, uint64_t epoch, Forger forger);

@@ -1,13 +1,12 @@
 // Both ends of a shared-memory rail in one thread, which decides who moves when.
 #include <gtest/gtest.h>
-#include <sys/socket.h>
 
 #include <array>
 #include <utility>
 #include <vector>
 
-#include "base/error.h"
 #include "net/shm/rail.h"
+#include "tests/support/socket_pair.h"
 
 namespace sennit::net::shm {
 namespace {
@@ -31,13 +30,11 @@ class ShmRail : public testing::TestWithParam<uint32_t> {
   static constexpr size_t kRingBytes = size_t{2} << 20;
 
   ShmRail() {
-    std::array<int, 2> sockets{};
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets.data()) != 0) fail_system("make sockets");
+    std::array<Descriptor, 2> sockets = sennit::test::socket_pair();
     Descriptor memory = create_memory(0);
     for (End* end : {&writer, &reader}) {
       bool dialled = end == &writer;
-      Descriptor socket = Descriptor::from([&] { return sockets[dialled ? 0 : 1]; });
-      end->rail = make_rail(end->poller, std::move(socket), map_memory(memory), dialled);
+      end->rail = make_rail(end->poller, std::move(sockets[dialled ? 0 : 1]), map_memory(memory), dialled);
       end->rail->start(*end);
     }
   }
